@@ -13,7 +13,8 @@
 //!     Ok(entered) => match Entered::run(entered, async move {
 //!         let id = id;
 //!         let tx = tx;
-//!         if let Some(never) = None::<Result<Receipt, AppError>> { return never; } else { BODY }
+//!         if let Some(never) = None::<Result<Receipt, AppError>> { return never; }
+//!         match () { () => { BODY } }
 //!     }).await {
 //!         Ok(value) => value,
 //!         Err(error) => FromLockError::from_lock_error(error),
@@ -28,6 +29,7 @@
 mod request;
 
 use proc_macro2::TokenStream;
+use syn::spanned::Spanned;
 
 use crate::arguments::Arguments;
 use crate::attribute::Attribute;
@@ -76,12 +78,9 @@ pub(crate) fn body_after_error(
     let lease = options.lease.iter().map(
         |name| generate!(let #name: &#private::Lease = ::core::option::Option::None.unwrap();),
     );
-    let parameters = function
-        .bindings
-        .iter()
-        .map(|binding| take_parameter(binding, arguments));
+    let parameters = take_parameters(arguments, function);
     let block = typed_block(function);
-    generate!(#(#lease)* #(#parameters)* #block)
+    generate!(#(#lease)* #parameters #block)
 }
 
 fn private(options: &Options) -> TokenStream {
@@ -117,8 +116,12 @@ fn run_locked(options: &Options, function: &Function, future: &TokenStream) -> T
 fn run_shared(options: &Options, function: &Function, future: &TokenStream) -> TokenStream {
     let (private, output) = (private(options), &function.output);
     let on_error = error_arm(options, function);
+    // With one span for the whole call, the compiler reports a missing `Serialize` once.
+    let outcome = generate! { at output.span() =>
+        <#output as #private::SharedResult>::checked(__lockrt_request).run(#future).await
+    };
     generate! {
-        match <#output as #private::SharedResult>::checked(__lockrt_request).run(#future).await {
+        match #outcome {
             ::core::result::Result::Ok(__lockrt_value) => __lockrt_value,
             #on_error
         }
@@ -139,50 +142,58 @@ fn user_future(options: &Options, arguments: &Arguments, function: &Function) ->
     // `self` cannot be declared again; a borrow of all of it makes the block capture all of it.
     let receiver = function.bindings.receiver.iter();
     let lease = options.lease.iter();
-    let parameters = function
-        .bindings
-        .iter()
-        .map(|binding| take_parameter(binding, arguments));
+    let parameters = take_parameters(arguments, function);
     let block = typed_block(function);
     let block = function.in_braces(generate! {
         #(let _ = &#receiver;)*
         #(let #lease = &__lockrt_lease;)*
-        #(#parameters)*
+        #parameters
         #block
     });
     generate!(async move #block)
 }
 
+fn take_parameters(arguments: &Arguments, function: &Function) -> TokenStream {
+    let take = |binding: &Binding| {
+        let used_elsewhere = arguments.mention(&binding.name()) || function.may_have_later_macros();
+        take_parameter(binding, used_elsewhere)
+    };
+    function.bindings.iter().map(take).collect()
+}
+
 /// Declares a parameter again. That captures it even if the body does not use it, gives it its
 /// usual place in the drop order, and keeps the warnings about an unused variable or `mut`.
-fn take_parameter(binding: &Binding, arguments: &Arguments) -> TokenStream {
+fn take_parameter(binding: &Binding, used_elsewhere: bool) -> TokenStream {
     let Binding {
         variable,
         mutability,
         attrs,
     } = binding;
-    let name = binding.name();
-    let allow = name
+    let allow = binding
+        .name()
         .starts_with('_')
-        .then(|| generate!(#[allow(clippy::used_underscore_binding)]));
+        .then(|| generate!(#[allow(clippy::no_effect_underscore_binding, clippy::used_underscore_binding)]));
     let attrs = generate!(#(#attrs)* #allow);
     let borrow = match mutability {
         Some(_) => generate!(#attrs let _ = &mut #variable;),
         None => generate!(#attrs let _ = &#variable;),
     };
-    // The `mut` in the signature counts as used, and so does what only the attribute uses.
+    // The `mut` in the signature counts as used, and so does what only an attribute uses.
     let before = mutability.map(|_| &borrow);
-    let after = arguments.mention(&name).then_some(&borrow);
+    let after = used_elsewhere.then_some(&borrow);
     generate!(#before #attrs let #mutability #variable = #variable; #after)
 }
 
 /// An async block has no declared type, so a `return` that is never taken gives it the function's:
-/// `?` and coercions need it. After `else`, the user's braces draw no `unused_braces` warning.
+/// `?` and coercions need it. As a match arm, the user's braces draw no `unused_braces` warning.
 fn typed_block(function: &Function) -> TokenStream {
     let Function { output, block, .. } = function;
     generate! {
         if let ::core::option::Option::Some(__lockrt_never) = ::core::option::Option::None::<#output> {
             return __lockrt_never;
-        } else #block
+        }
+        match () {
+            () => #block
+        }
     }
 }

@@ -59,6 +59,15 @@ impl Function {
         self.item.signature.ident.to_string()
     }
 
+    /// Whether an attribute that expands after this one may use the parameters, as `#[instrument]` does.
+    pub(crate) fn may_have_later_macros(&self) -> bool {
+        const INERT: &[&str] = &[
+            "allow", "cfg", "deny", "doc", "expect", "forbid", "inline", "must_use", "warn",
+        ];
+        let is_inert = |attr: &syn::Attribute| INERT.iter().any(|name| attr.path().is_ident(name));
+        !self.item.outer_attrs.iter().all(is_inert)
+    }
+
     /// Puts `statements` in the user's braces. Lints such as `dead_code`, and coverage, skip code
     /// whose braces come from a macro.
     pub(crate) fn in_braces(&self, statements: impl ToTokens) -> TokenStream {

@@ -27,7 +27,10 @@ impl Argument {
                 "`{name}` needs a unit; write a string such as `{name} = \"10s\"`, or a `Duration` expression"
             ));
         };
-        match humantime::parse_duration(&text.value()) {
+        let text = text.value();
+        // humantime panics when the nanoseconds carry over into the largest count of seconds.
+        let parsed = std::panic::catch_unwind(|| humantime::parse_duration(&text));
+        match parsed.unwrap_or(Err(humantime::DurationError::NumberOverflow)) {
             Ok(duration) => self.within(duration, limit),
             Err(cause) => {
                 let forever = if name == "wait" {

@@ -94,6 +94,8 @@ fn write_part(part: &Part<Ident>, template: Span, private: &TokenStream) -> Toke
             hashed,
         } => (root, steps, *hashed),
     };
+    // With the literal's own span, the compiler would suggest replacing all of it with a field.
+    let template = Span::mixed_site().located_at(template);
     let steps = steps.iter().map(|step| match step {
         Step::Field(name) => {
             let field = Ident::new_raw(name, template);
