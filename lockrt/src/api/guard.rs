@@ -1,0 +1,155 @@
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tracing::Span;
+
+use super::request::Checked;
+use crate::engine::Engine;
+use crate::machine::{CallId, Progress, Ticket};
+use crate::time::Nanos;
+use crate::{Error, Lease, telemetry};
+
+/// A held lock, renewed for as long as the guard lives. It derefs to [`Lease`].
+///
+/// Dropping it releases the lock in the background, from any thread and without blocking.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), lockrt::Error> {
+/// # let locker = lockrt::Locker::in_memory();
+/// let guard = locker.lock("order:42").acquire().await?;
+/// tokio::select! {
+///     () = guard.lost() => unreachable!("stop working: the lock is gone"),
+///     () = async { /* the work */ } => {}
+/// }
+/// guard.release().await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "the lock is released as soon as the guard is dropped"]
+pub struct Guard {
+    lease: Lease,
+    /// `None` once the machine has been told to release.
+    call: Option<CallId>,
+    /// `None` while the guard only stands for a wait, which dropping it cancels.
+    granted_at: Option<Nanos>,
+    pub(super) span: Span,
+}
+
+impl Guard {
+    /// `outer` is empty, or has for each key the enclosing hold that already has it.
+    pub(super) async fn acquire(
+        request: Checked,
+        outer: &[Option<Arc<Ticket>>],
+    ) -> Result<Self, Error> {
+        // An answer may need no I/O, and a loop of such calls must not starve the holder's task.
+        tokio::task::consume_budget().await;
+        let began = request.locker.engine().now();
+        let mut guard = Self::begin(request, outer);
+        let Lease { locker, ticket } = &guard.lease;
+        let engine = locker.engine();
+        engine
+            .watch(poll_fn(|cx| {
+                Engine::poll_progress(ticket, Progress::Answered, cx)
+            }))
+            .await;
+
+        let now = engine.now();
+        if now >= ticket.deadline() {
+            let error = ticket.trouble().cloned().unwrap_or_else(|| guard.loss());
+            telemetry::refused(ticket, &error, now.saturating_sub(began));
+            return Err(error);
+        }
+        guard.span = telemetry::granted(ticket, guard.key(), now.saturating_sub(began));
+        guard.granted_at = Some(now);
+        Ok(guard)
+    }
+
+    fn begin(
+        Checked {
+            locker,
+            keys,
+            ask,
+            label,
+        }: Checked,
+        outer: &[Option<Arc<Ticket>>],
+    ) -> Self {
+        let ticket = Ticket::new(keys, ask.terms.kind, label, sole_owner(outer));
+        let engine = locker.engine();
+        let span = telemetry::wait_span(engine.shown(&ticket.keys[0]));
+        let call = engine.step(|machine| machine.begin(ticket.clone(), ask, outer));
+        Self {
+            lease: Lease { locker, ticket },
+            call: Some(call),
+            granted_at: None,
+            span,
+        }
+    }
+
+    /// Releases the lock, and returns once it is free or passed on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Lost`] if the hold had ended early. [`Error::Unavailable`] if Redis did not answer
+    /// in time; the release then goes on in the background.
+    ///
+    /// # Cancel safety
+    ///
+    /// The release goes on if the future is dropped.
+    pub async fn release(mut self) -> Result<(), Error> {
+        poll_fn(|cx| self.poll_release(cx)).await;
+        self.lease.ticket.trouble().cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn poll_release(&mut self, cx: &Context<'_>) -> Poll<()> {
+        self.start_release();
+        Engine::poll_progress(&self.lease.ticket, Progress::Finished, cx)
+    }
+
+    fn start_release(&mut self) {
+        let Some(call) = self.call.take() else { return };
+        let (engine, ticket) = (self.lease.engine(), &self.lease.ticket);
+        // The task is running, so an old waker would only wake it for nothing.
+        drop(ticket.waker.take());
+        let now = engine.step(|machine| {
+            machine.release(call, self.granted_at.is_some());
+            machine.now()
+        });
+        if let Some(granted_at) = self.granted_at {
+            telemetry::released(ticket, now.saturating_sub(granted_at));
+        }
+    }
+}
+
+/// The outermost hold that has every key, if there is one.
+fn sole_owner(outer: &[Option<Arc<Ticket>>]) -> Option<Arc<Ticket>> {
+    let mut owners = outer.iter().map(|hold| {
+        hold.as_ref()
+            .map(|hold| hold.within.as_ref().unwrap_or(hold))
+    });
+    let first = owners.next()??;
+    owners
+        .all(|owner| owner.is_some_and(|owner| Arc::ptr_eq(owner, first)))
+        .then(|| first.clone())
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.start_release();
+    }
+}
+
+impl Deref for Guard {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.lease).finish()
+    }
+}

@@ -1,0 +1,312 @@
+//! Opens connections. They never reconnect or resend by themselves.
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use redis::aio::{MultiplexedConnection, PubSub};
+use redis::{AsyncConnectionConfig, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+
+use super::Context;
+use crate::op::{Failure, FailureKind};
+use crate::{Credentials, Error};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Address {
+    Tcp(Arc<str>, u16),
+    Unix(PathBuf),
+}
+
+impl Address {
+    pub(crate) fn tcp(host: &str, port: u16) -> Self {
+        Self::Tcp(host.trim_matches(['[', ']']).into(), port)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+pub(crate) type CredentialSource =
+    Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, String>> + Send + Sync>;
+
+pub(crate) enum Login {
+    Fixed(Option<Credentials>),
+    Rotating(CredentialSource),
+}
+
+/// PEM texts.
+#[derive(Default)]
+pub(crate) struct TlsFiles {
+    pub(crate) ca: Option<Vec<u8>>,
+    pub(crate) cert: Option<Vec<u8>>,
+    pub(crate) key: Option<Vec<u8>>,
+}
+
+pub(crate) struct Dialer {
+    login: Login,
+    database: i64,
+    pub(crate) connect_timeout: Duration,
+    #[cfg(feature = "tls")]
+    tls: Option<super::tls::Tls>,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+impl Dialer {
+    pub(crate) fn new(
+        login: Login,
+        database: i64,
+        connect_timeout: Duration,
+        tls: Option<&TlsFiles>,
+    ) -> Result<Self, Error> {
+        if tls.is_some() && cfg!(not(feature = "tls")) {
+            return Err(Error::config(
+                "a rediss:// URL needs lockrt's `tls` feature",
+            ));
+        }
+        Ok(Self {
+            login,
+            database,
+            connect_timeout,
+            #[cfg(feature = "tls")]
+            tls: tls
+                .map(super::tls::Tls::new)
+                .transpose()
+                .map_err(Error::config)?,
+        })
+    }
+
+    async fn stream(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
+        match address {
+            Address::Tcp(host, port) => {
+                let stream = TcpStream::connect((&**host, *port)).await?;
+                stream.set_nodelay(true)?;
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &self.tls {
+                    return Ok(Box::new(tls.connect(host, stream).await?));
+                }
+                Ok(Box::new(stream))
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
+            #[cfg(not(unix))]
+            Address::Unix(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    async fn credentials(&self) -> Result<Option<Credentials>, String> {
+        let source = match &self.login {
+            Login::Fixed(credentials) => return Ok(credentials.clone()),
+            Login::Rotating(source) => source.clone(),
+        };
+        // The user's code gets a thread of its own, where it cannot block renewals.
+        let fetch = move || tokio::runtime::Handle::current().block_on(source());
+        let fetched = tokio::task::spawn_blocking(fetch)
+            .await
+            .map_err(|error| error.to_string());
+        fetched.and_then(|credentials| credentials).map(Some)
+    }
+}
+
+/// Who to log in as.
+#[derive(Clone)]
+pub(crate) enum Account {
+    Data,
+    #[cfg(feature = "sentinel")]
+    Sentinel(Option<Credentials>),
+}
+
+pub(crate) struct Connection {
+    pub(crate) commands: MultiplexedConnection,
+    /// Resolves when the server hangs up. Dropping it hangs up on the server.
+    pub(super) closed: oneshot::Receiver<()>,
+}
+
+/// Why a server could not be talked to.
+pub(crate) struct DialError {
+    pub(crate) failure: Failure,
+    /// Nothing listens at the address.
+    pub(super) refused: bool,
+}
+
+impl From<DialError> for Failure {
+    fn from(error: DialError) -> Self {
+        error.failure
+    }
+}
+
+impl Context {
+    pub(crate) async fn connect(
+        &self,
+        address: &Address,
+        account: &Account,
+    ) -> Result<Connection, DialError> {
+        let config = AsyncConnectionConfig::new().set_response_timeout(Some(self.settings.timeout));
+        let handshake = |login: RedisConnectionInfo, stream| async move {
+            let (commands, io) =
+                MultiplexedConnection::new_with_config(&login, stream, config).await?;
+            Ok((commands, Box::pin(io) as BoxFuture<'static, ()>))
+        };
+        let (commands, io) = self.dial(address, account, handshake).await?;
+        let (mut closing, closed) = oneshot::channel();
+        self.spawn(async move {
+            tokio::select! {
+                biased;
+                () = io => {}
+                () = closing.closed() => {}
+            }
+        });
+        Ok(Connection { commands, closed })
+    }
+
+    pub(super) async fn connect_subscriber(&self, address: &Address) -> Result<PubSub, DialError> {
+        let handshake =
+            |login: RedisConnectionInfo, stream| async move { PubSub::new(&login, stream).await };
+        self.dial(address, &Account::Data, handshake).await
+    }
+
+    async fn dial<T, F: Future<Output = Result<T, RedisError>>>(
+        &self,
+        address: &Address,
+        account: &Account,
+        handshake: impl FnOnce(RedisConnectionInfo, Box<dyn Stream>) -> F,
+    ) -> Result<T, DialError> {
+        let dialer = &self.settings.dialer;
+        let failed = |kind: FailureKind, cause: &dyn fmt::Display| DialError {
+            failure: kind.because(format!("cannot connect to {address}: {cause}")),
+            refused: false,
+        };
+        let attempt = async {
+            let (credentials, database) = match account {
+                Account::Data => (dialer.credentials().await, dialer.database),
+                #[cfg(feature = "sentinel")]
+                Account::Sentinel(credentials) => (Ok(credentials.clone()), 0),
+            };
+            let credentials = credentials.map_err(|cause| {
+                failed(
+                    FailureKind::Down,
+                    &format_args!("got no credentials: {cause}"),
+                )
+            })?;
+            let stream = dialer.stream(address).await.map_err(|error| {
+                // rustls reports a certificate that it does not accept as invalid data.
+                let rejected = error.kind() == io::ErrorKind::InvalidData;
+                let kind = if rejected {
+                    FailureKind::Config
+                } else {
+                    FailureKind::Down
+                };
+                DialError {
+                    refused: error.kind() == io::ErrorKind::ConnectionRefused,
+                    ..failed(kind, &error)
+                }
+            })?;
+            let mut login = RedisConnectionInfo::default()
+                .set_db(database)
+                .set_skip_set_lib_name();
+            if let Some(Credentials { username, password }) = &credentials {
+                login = login.set_password(password);
+                if !username.is_empty() {
+                    login = login.set_username(username);
+                }
+            }
+            handshake(login, stream)
+                .await
+                .map_err(|error| match error.kind() {
+                    // The server's own words may repeat the password.
+                    ErrorKind::AuthenticationFailed => failed(
+                        FailureKind::Config,
+                        &"authentication failed; check the user name and password",
+                    ),
+                    _ if error.is_io_error() => failed(FailureKind::Down, &error),
+                    _ => failed(FailureKind::Config, &error),
+                })
+        };
+        let limit = dialer.connect_timeout;
+        let timed_out = |_| {
+            Err(failed(
+                FailureKind::Down,
+                &format_args!("no answer within {limit:?}"),
+            ))
+        };
+        tokio::time::timeout(limit, attempt)
+            .await
+            .unwrap_or_else(timed_out)
+    }
+}
+
+/// A server that is asked a question now and then, over a connection that is opened on demand.
+pub(crate) struct Peer {
+    pub(crate) address: Address,
+    account: Account,
+    idle: Mutex<Option<Connection>>,
+}
+
+impl Peer {
+    pub(crate) fn new(address: Address, account: Account) -> Self {
+        Self {
+            address,
+            account,
+            idle: Mutex::new(None),
+        }
+    }
+
+    pub(crate) async fn ask<T: FromRedisValue>(
+        &self,
+        context: &Context,
+        command: &redis::Cmd,
+    ) -> Result<T, DialError> {
+        let idle = self
+            .idle
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        let still_open = |mut idle: Connection| {
+            (idle.closed.try_recv() == Err(oneshot::error::TryRecvError::Empty)).then_some(idle)
+        };
+        let mut connection = match idle.and_then(still_open) {
+            Some(connection) => connection,
+            None => context.connect(&self.address, &self.account).await?,
+        };
+        let answer = command
+            .query_async(&mut connection.commands)
+            .await
+            .map_err(|error| DialError {
+                failure: failure_of(&self.address, &error),
+                refused: false,
+            })?;
+        *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(connection);
+        Ok(answer)
+    }
+}
+
+/// For commands that change nothing.
+pub(super) fn failure_of(address: &Address, error: &RedisError) -> Failure {
+    let kind = if is_denial(error) {
+        FailureKind::Config
+    } else {
+        FailureKind::Down
+    };
+    kind.because(format!("{address}: {error}"))
+}
+
+/// Whether the server will not run the command, now or later.
+pub(super) fn is_denial(error: &RedisError) -> bool {
+    error
+        .code()
+        .is_some_and(|code| super::wire::is_denial(code, error.detail().unwrap_or("")))
+}

@@ -1,0 +1,284 @@
+//! The machine behind a mutex, with a clock and a store.
+//!
+//! Callers step the machine on their own threads, so a lock passes between two local tasks without
+//! waking the driver.
+
+mod driver;
+mod memory;
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::driver::Driver;
+use self::memory::Memory;
+use crate::machine::{Machine, Notice, Notices, Progress, Rules, Store, Ticket};
+use crate::op::{Action, FailureKind, Op, Reply};
+use crate::time::{NEVER, Nanos, nanos};
+use crate::{Error, telemetry};
+
+pub(crate) struct Engine {
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) store: Store,
+    epoch: Instant,
+    state: Mutex<State>,
+    backing: Backing,
+}
+
+struct State {
+    machine: Machine,
+    /// When whoever watches the machine's timers will next look at them.
+    armed: Nanos,
+    /// The driver, while it sleeps.
+    sleeper: Option<Waker>,
+}
+
+enum Backing {
+    Memory(Memory),
+    Redis(Driver),
+}
+
+/// Runs an in-memory machine's timers for as long as it is polled. A driver needs no such help.
+#[derive(Default)]
+pub(crate) struct Alarm(Option<Mutex<BoxFuture<'static, ()>>>);
+
+impl Engine {
+    pub(crate) fn in_memory() -> Arc<Self> {
+        let epoch = tokio::time::Instant::now().into_std();
+        let backing = Backing::Memory(Memory::default());
+        Self::new(
+            String::new(),
+            Duration::from_secs(1),
+            Store::Local,
+            epoch,
+            backing,
+        )
+    }
+
+    fn new(
+        prefix: String,
+        timeout: Duration,
+        store: Store,
+        epoch: Instant,
+        backing: Backing,
+    ) -> Arc<Self> {
+        let rules = Rules {
+            store,
+            timeout: nanos(timeout),
+            prefix_len: prefix.len(),
+        };
+        let machine = Machine::new(rules, fastrand::u64(..));
+        let state = Mutex::new(State {
+            machine,
+            armed: NEVER,
+            sleeper: None,
+        });
+        Arc::new(Self {
+            prefix,
+            timeout,
+            store,
+            epoch,
+            state,
+            backing,
+        })
+    }
+
+    pub(crate) fn now(&self) -> Nanos {
+        let now = match self.backing {
+            Backing::Memory(_) => tokio::time::Instant::now().into_std(),
+            Backing::Redis(_) => Instant::now(),
+        };
+        nanos(now.saturating_duration_since(self.epoch))
+    }
+
+    pub(crate) fn driver(&self) -> Option<&Driver> {
+        match &self.backing {
+            Backing::Memory(_) => None,
+            Backing::Redis(driver) => Some(driver),
+        }
+    }
+
+    /// The Redis key for a lock's name.
+    pub(crate) fn full_key(&self, name: &str) -> Arc<str> {
+        if self.prefix.is_empty() {
+            name.into()
+        } else {
+            [&self.prefix, name].concat().into()
+        }
+    }
+
+    /// A lock's name, given its Redis key.
+    pub(crate) fn shown<'a>(&self, key: &'a str) -> &'a str {
+        key.strip_prefix(&self.prefix).unwrap_or(key)
+    }
+
+    /// Gives the machine an input, and acts on what it decides.
+    pub(crate) fn step<T>(&self, input: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut state = self.lock();
+        let output = input(&mut state.machine);
+        let notices = state.machine.take_notices();
+        let machine = &state.machine;
+        let (next, finished) = (
+            machine.next_timer(),
+            machine.is_closed() && machine.is_idle(),
+        );
+        let stirred = machine.has_ops() || next < state.armed || finished;
+        let sleeper = if stirred { state.sleeper.take() } else { None };
+        if matches!(self.backing, Backing::Memory(_)) {
+            state.armed = next;
+        }
+        drop(state);
+        match (&self.backing, sleeper) {
+            (Backing::Memory(memory), _) if stirred => memory.stirred.notify_waiters(),
+            (_, Some(driver)) => driver.wake(),
+            _ => {}
+        }
+        self.deliver(notices);
+        output
+    }
+
+    /// The clock is read under the lock, so the machine never sees time run backwards.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.lock_without_time();
+        state.machine.advance(self.now());
+        state
+    }
+
+    fn deliver(&self, notices: Notices) {
+        for (notice, ticket) in notices {
+            if matches!(notice, Notice::Progressed | Notice::Lost) {
+                ticket.waker.wake();
+            }
+            if ticket.deadline() == 0 {
+                ticket.ended.notify_waiters();
+            }
+            telemetry::notice(notice, &ticket, self.shown(&ticket.keys[0]));
+        }
+    }
+
+    pub(crate) fn poll_progress(ticket: &Ticket, progress: Progress, cx: &Context<'_>) -> Poll<()> {
+        if !ticket.has_reached(progress) {
+            ticket.waker.register(cx.waker());
+        }
+        if ticket.has_reached(progress) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Awaits something that the machine's timers may bring about.
+    pub(crate) async fn watch<T>(self: &Arc<Self>, future: impl Future<Output = T>) -> T {
+        let mut future = std::pin::pin!(future);
+        let mut alarm = Alarm::default();
+        poll_fn(|cx| {
+            let poll = future.as_mut().poll(cx);
+            if poll.is_pending() {
+                self.poll_alarm(&mut alarm, cx);
+            }
+            poll
+        })
+        .await
+    }
+
+    pub(crate) fn poll_alarm(self: &Arc<Self>, alarm: &mut Alarm, cx: &mut Context<'_>) {
+        if matches!(self.backing, Backing::Memory(_)) {
+            let alarm = alarm
+                .0
+                .get_or_insert_with(|| Mutex::new(Box::pin(self.clone().run_timers())));
+            let _ = alarm
+                .get_mut()
+                .unwrap_or_else(PoisonError::into_inner)
+                .as_mut()
+                .poll(cx);
+        }
+    }
+
+    async fn run_timers(self: Arc<Self>) {
+        let Backing::Memory(memory) = &self.backing else {
+            return;
+        };
+        loop {
+            // A step that stirs the machine must not wake the one who makes it.
+            self.step(|_| ());
+            let stirred = memory.stirred.notified();
+            let next = self.lock_without_time().armed;
+            match self.instant(next) {
+                Some(next) => drop(tokio::time::timeout_at(next, stirred).await),
+                None => stirred.await,
+            }
+        }
+    }
+
+    fn lock_without_time(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn instant(&self, at: Nanos) -> Option<tokio::time::Instant> {
+        let at = self
+            .epoch
+            .checked_add(Duration::from_nanos(at))
+            .filter(|_| at != NEVER)?;
+        Some(at.into())
+    }
+
+    /// Does one operation that belongs to no seat. Errors name `shown` as their key.
+    pub(crate) async fn request(
+        &self,
+        key: Arc<str>,
+        action: Action,
+        shown: &str,
+    ) -> Result<Reply, Error> {
+        let (op, began) = (Op { key, action }, self.now());
+        let mut tries = 0;
+        loop {
+            let reply = match &self.backing {
+                Backing::Memory(memory) => Some(memory.execute(&op, began)),
+                Backing::Redis(driver) => driver.request(op.clone()).await,
+            };
+            tries += 1;
+            let has_time = tries < 3 && self.now() < began + nanos(self.timeout);
+            match reply.ok_or_else(|| Error::Closed {
+                key: shown.to_owned(),
+            })? {
+                Reply::Failed(failure) if failure.kind == FailureKind::Doubt && has_time => {}
+                Reply::Failed(failure) => return Err(failure.to_error(shown)),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    pub(crate) fn ensure_open(&self, shown: &str) -> Result<(), Error> {
+        let closed = self.lock_without_time().machine.is_closed();
+        if closed {
+            Err(Error::Closed {
+                key: shown.to_owned(),
+            })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Resolves once a closed machine has nothing left to do.
+    pub(crate) async fn finished(self: &Arc<Self>) {
+        match &self.backing {
+            Backing::Redis(driver) => driver.stopped().await,
+            Backing::Memory(memory) => {
+                let all_released = async {
+                    loop {
+                        let stirred = memory.stirred.notified();
+                        if self.lock_without_time().machine.is_idle() {
+                            break;
+                        }
+                        stirred.await;
+                    }
+                };
+                self.watch(all_released).await;
+            }
+        }
+    }
+}

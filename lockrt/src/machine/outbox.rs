@@ -1,0 +1,57 @@
+//! Seats with something to say. The operation is made up only when it can be sent, so a call that
+//! is cancelled before then costs nothing.
+
+use std::collections::VecDeque;
+
+use super::{Machine, SeatId};
+use crate::op::Op;
+
+/// Bounds the memory that a slow store can tie up.
+const MAX_IN_FLIGHT: usize = 8192;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Renewals and releases. They go first: a lease depends on them, or the next holder does.
+    upkeep: VecDeque<SeatId>,
+    asks: VecDeque<SeatId>,
+    pub(super) in_flight: usize,
+}
+
+impl Machine {
+    pub(crate) fn has_ops(&self) -> bool {
+        let outbox = &self.outbox;
+        outbox.in_flight < MAX_IN_FLIGHT && !(outbox.upkeep.is_empty() && outbox.asks.is_empty())
+    }
+
+    /// The next operation to send. Its lease counts from the machine's present time.
+    pub(crate) fn poll_op(&mut self) -> Option<(SeatId, Op)> {
+        while self.has_ops() {
+            let outbox = &mut self.outbox;
+            let id = (outbox.upkeep.pop_front()).or_else(|| outbox.asks.pop_front())?;
+            if self.seats.get(id).is_some_and(|seat| seat.posted) {
+                self.seats[id].posted = false;
+                if let Some(op) = self.make_op(id) {
+                    self.outbox.in_flight += 1;
+                    return Some((id, op));
+                }
+            }
+        }
+        None
+    }
+
+    pub(super) fn post(&mut self, id: SeatId) {
+        let seat = &mut self.seats[id];
+        if std::mem::replace(&mut seat.posted, true) {
+            return;
+        }
+        if !seat.is_asking() {
+            return self.outbox.upkeep.push_back(id);
+        }
+        self.outbox.asks.push_back(id);
+        // Cancelled asks leave their ids behind, and ids are reused.
+        if self.outbox.asks.len() > 2 * self.seats.len() + MAX_IN_FLIGHT {
+            let posted = self.seats.iter().filter(|(_, seat)| seat.posted);
+            self.outbox.asks = posted.map(|(id, _)| id).collect();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What a caller can see of its call without locking the machine.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use futures_util::task::AtomicWaker;
+use smallvec::SmallVec;
+use tokio::sync::{Notify, OnceCell};
+
+use super::CallId;
+use crate::Error;
+use crate::op::Kind;
+use crate::time::Nanos;
+
+/// Written by the machine, read by the caller.
+pub(crate) struct Ticket {
+    /// Sorted and distinct, prefix included.
+    pub(crate) keys: SmallVec<[Arc<str>; 1]>,
+    pub(crate) kind: Kind,
+    pub(crate) label: &'static str,
+    /// The outer hold that already has all of `keys`, and whose fencing token this one shares.
+    pub(crate) within: Option<Arc<Ticket>>,
+    pub(crate) fence: OnceCell<u64>,
+    /// The task that awaits the call or runs its body.
+    pub(crate) waker: AtomicWaker,
+    /// Signalled when the hold ends, for whatever reason.
+    pub(crate) ended: Notify,
+    call: AtomicUsize,
+    progress: AtomicU8,
+    /// Zero before the grant and after the end of the hold.
+    deadline: AtomicU64,
+    /// The first thing that went wrong.
+    trouble: OnceLock<Box<Error>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Progress {
+    /// Granted or refused.
+    Answered = 1,
+    /// Released, or the caller need wait no longer for the release.
+    Finished = 2,
+}
+
+impl Ticket {
+    pub(crate) fn new(
+        keys: SmallVec<[Arc<str>; 1]>,
+        kind: Kind,
+        label: &'static str,
+        within: Option<Arc<Ticket>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            keys,
+            kind,
+            label,
+            within,
+            fence: OnceCell::new(),
+            waker: AtomicWaker::new(),
+            ended: Notify::new(),
+            call: AtomicUsize::new(0),
+            progress: AtomicU8::new(0),
+            deadline: AtomicU64::new(0),
+            trouble: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn has_reached(&self, progress: Progress) -> bool {
+        self.progress.load(Acquire) >= progress as u8
+    }
+
+    /// The hold may be relied on until just before this moment.
+    pub(crate) fn deadline(&self) -> Nanos {
+        self.deadline.load(Acquire)
+    }
+
+    pub(crate) fn trouble(&self) -> Option<&Error> {
+        self.trouble.get().map(Box::as_ref)
+    }
+
+    pub(super) fn call(&self) -> CallId {
+        self.call.load(Acquire)
+    }
+
+    pub(super) fn set_call(&self, id: CallId) {
+        self.call.store(id, Release);
+    }
+
+    pub(super) fn reach(&self, progress: Progress) {
+        self.progress.store(progress as u8, Release);
+    }
+
+    pub(super) fn set_deadline(&self, deadline: Nanos) {
+        self.deadline.store(deadline, Release);
+    }
+
+    /// Returns whether this was the first trouble.
+    pub(super) fn report(&self, error: Error) -> bool {
+        self.trouble.set(Box::new(error)).is_ok()
+    }
+}
