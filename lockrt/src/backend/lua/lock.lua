@@ -250,7 +250,7 @@ if op == 'acquire' or op == 'revoke' then
 end
 
 -- Work on contended locks is rationed, so that no batch blocks the server. 'a' means: ask again.
-local answers, budget = {}, 30000
+local answers, budget, touched = {}, 30000, {}
 for i = 1, #KEYS do
   local value = values and values[i]
   if pending and not pending[i] then
@@ -261,7 +261,9 @@ for i = 1, #KEYS do
     answers[i] = 'a'
   else
     budget = budget - 1000 - (value and #value or 0)
-    local lock = load(KEYS[i], value)
+    -- A key can come twice, and is then no longer as MGET saw it.
+    local lock = load(KEYS[i], not touched[KEYS[i]] and value)
+    touched[KEYS[i]] = true
     answers[i] = lock and maintain(lock, ARGV[i + 3]) or 'n'
   end
 end
