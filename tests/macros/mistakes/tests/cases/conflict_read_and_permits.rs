@@ -1,0 +1,8 @@
+use lockrt::distributed_lock;
+
+#[distributed_lock(key = "job", mode = "read", permits = 5)]
+async fn pay() -> Result<(), lockrt::Error> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use lockrt::distributed_lock;
+
+#[distributed_lock(keys = "job")]
+async fn pay() -> Result<(), lockrt::Error> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use lockrt::distributed_lock;
+
+#[distributed_lock(key = "order:<id>", lease = id)]
+async fn pay(id: u64) -> Result<(), lockrt::Error> {
+    Ok(())
+}
+
+fn main() {}
