@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use tracing::Span;
 
 use super::request::Checked;
-use crate::engine::Engine;
+use crate::engine::{Engine, Sender};
 use crate::machine::{CallId, Progress, Ticket};
 use crate::time::Nanos;
 use crate::{Error, Lease, telemetry};
@@ -78,7 +78,9 @@ impl Guard {
         let ticket = Ticket::new(keys, ask.terms.kind, label, sole_owner(outer));
         let engine = locker.engine();
         let span = telemetry::wait_span(engine.shown(&ticket.keys[0]));
-        let call = engine.step(|machine| machine.begin(ticket.clone(), ask, outer));
+        let call = engine.step_as(Sender::Caller, |machine| {
+            machine.begin(ticket.clone(), ask, outer)
+        });
         Self {
             lease: Lease { locker, ticket },
             call: Some(call),
@@ -103,16 +105,16 @@ impl Guard {
     }
 
     pub(super) fn poll_release(&mut self, cx: &Context<'_>) -> Poll<()> {
-        self.start_release();
+        self.start_release(Sender::Caller);
         Engine::poll_progress(&self.lease.ticket, Progress::Finished, cx)
     }
 
-    fn start_release(&mut self) {
+    fn start_release(&mut self, sender: Sender) {
         let Some(call) = self.call.take() else { return };
         let (engine, ticket) = (self.lease.engine(), &self.lease.ticket);
         // The task is running, so an old waker would only wake it for nothing.
         drop(ticket.waker.take());
-        let now = engine.step(|machine| {
+        let now = engine.step_as(sender, |machine| {
             machine.release(call, self.granted_at.is_some());
             machine.now()
         });
@@ -136,7 +138,7 @@ fn sole_owner(outer: &[Option<Arc<Ticket>>]) -> Option<Arc<Ticket>> {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.start_release();
+        self.start_release(Sender::Driver);
     }
 }
 

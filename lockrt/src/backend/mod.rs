@@ -125,7 +125,7 @@ impl Context {
     /// The task ends with the driver at the latest.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if let Some(driver) = self.engine.driver() {
-            driver.runtime.spawn(task);
+            driver.tasks.spawn(task);
         }
     }
 

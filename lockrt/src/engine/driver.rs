@@ -4,6 +4,8 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Instant;
@@ -11,6 +13,7 @@ use std::time::Instant;
 use tokio::runtime;
 use tokio::sync::{oneshot, watch};
 
+use super::tasks::Tasks;
 use super::{Backing, Engine};
 use crate::Error;
 use crate::backend::{self, Job, Recipient, Settings, Topology};
@@ -19,11 +22,22 @@ use crate::op::{Failure, Op, Reply};
 use crate::time::NEVER;
 
 pub(crate) struct Driver {
-    pub(crate) runtime: runtime::Handle,
+    pub(crate) tasks: Tasks,
     /// Set before the engine is handed out.
     topology: OnceLock<std::sync::Weak<dyn Topology>>,
+    /// A lone request is sent by its caller. Several are left to the driver, which batches them.
+    requests: AtomicUsize,
     /// Its sender is dropped when the thread ends.
     running: watch::Receiver<()>,
+}
+
+/// Counts a request for as long as it is awaited.
+struct Request<'a>(&'a AtomicUsize);
+
+impl Drop for Request<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Driver {
@@ -34,8 +48,17 @@ impl Driver {
 
     pub(super) async fn request(&self, op: Op) -> Option<Reply> {
         let (sender, reply) = oneshot::channel();
-        self.topology()?
-            .submit(vec![Job::new(op, Recipient::Request(sender))]);
+        let (topology, jobs) = (
+            self.topology()?,
+            vec![Job::new(op, Recipient::Request(sender))],
+        );
+        let request = Request(&self.requests);
+        if request.0.fetch_add(1, Relaxed) == 0 {
+            self.tasks.poll_after(move || topology.submit(jobs));
+        } else {
+            topology.submit(jobs);
+            drop(topology);
+        }
         reply.await.ok()
     }
 
@@ -58,7 +81,7 @@ impl Engine {
                     runtime.block_on(async {
                         let (engine, topology) = Self::assemble(settings, running);
                         let _ = started.send(Ok(engine.clone()));
-                        engine.pump(&*topology).await;
+                        engine.run(topology).await;
                     });
                     // A name lookup that hangs must not hold up a shutdown.
                     runtime.shutdown_background();
@@ -83,8 +106,9 @@ impl Engine {
         running: watch::Receiver<()>,
     ) -> (Arc<Self>, Arc<dyn Topology>) {
         let driver = Driver {
-            runtime: runtime::Handle::current(),
+            tasks: Tasks::new(runtime::Handle::current()),
             topology: OnceLock::new(),
+            requests: AtomicUsize::new(0),
             running,
         };
         let (prefix, store) = (settings.prefix.clone(), settings.target.store());
@@ -116,11 +140,32 @@ impl Engine {
             .driver()
             .ok_or_else(|| Error::config("this needs a locker on Redis, not one in memory"))?;
         let task = driver
+            .tasks
             .runtime
             .spawn(task(driver.topology().ok_or_else(closed)?));
         task.await
             .map_err(|_| closed())?
             .map_err(|failure| failure.to_error(""))
+    }
+
+    async fn run(self: Arc<Self>, topology: Arc<dyn Topology>) {
+        let Some(Driver { tasks, .. }) = self.driver() else {
+            return;
+        };
+        let (finish, finished) = oneshot::channel::<()>();
+        let (pumped, driven) = (self.clone(), self.clone());
+        tasks.spawn(async move {
+            pumped.pump(&*topology).await;
+            drop(finish);
+        });
+        // Waking a task of the runtime from its own thread takes no system call; waking `block_on` does.
+        tokio::spawn(async move {
+            if let Some(driver) = driven.driver() {
+                driver.tasks.drive().await;
+            }
+        });
+        let _ = finished.await;
+        tasks.stop();
     }
 
     /// Sends the machine's operations and runs its timers.

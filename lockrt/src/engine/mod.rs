@@ -5,6 +5,7 @@
 
 mod driver;
 mod memory;
+mod tasks;
 
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -35,6 +36,15 @@ struct State {
     armed: Nanos,
     /// The driver, while it sleeps.
     sleeper: Option<Waker>,
+}
+
+/// Who sends the operations that a step gives rise to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sender {
+    Driver,
+    /// The caller, if nothing else is under way. Not for destructors, which may run while their
+    /// thread is being torn down.
+    Caller,
 }
 
 enum Backing {
@@ -118,6 +128,10 @@ impl Engine {
 
     /// Gives the machine an input, and acts on what it decides.
     pub(crate) fn step<T>(&self, input: impl FnOnce(&mut Machine) -> T) -> T {
+        self.step_as(Sender::Driver, input)
+    }
+
+    pub(crate) fn step_as<T>(&self, sender: Sender, input: impl FnOnce(&mut Machine) -> T) -> T {
         let mut state = self.lock();
         let output = input(&mut state.machine);
         let notices = state.machine.take_notices();
@@ -127,6 +141,7 @@ impl Engine {
             machine.is_closed() && machine.is_idle(),
         );
         let stirred = machine.has_ops() || next < state.armed || finished;
+        let sends = sender == Sender::Caller && machine.has_ops() && machine.is_quiet();
         let sleeper = if stirred { state.sleeper.take() } else { None };
         if matches!(self.backing, Backing::Memory(_)) {
             state.armed = next;
@@ -134,7 +149,10 @@ impl Engine {
         drop(state);
         match (&self.backing, sleeper) {
             (Backing::Memory(memory), _) if stirred => memory.stirred.notify_waiters(),
-            (_, Some(driver)) => driver.wake(),
+            (Backing::Redis(driver), Some(pump)) if sends => {
+                driver.tasks.poll_after(|| pump.wake())
+            }
+            (_, Some(pump)) => pump.wake(),
             _ => {}
         }
         self.deliver(notices);

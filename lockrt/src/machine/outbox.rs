@@ -23,6 +23,11 @@ impl Machine {
         outbox.in_flight < MAX_IN_FLIGHT && !(outbox.upkeep.is_empty() && outbox.asks.is_empty())
     }
 
+    /// Whether no answer is awaited, so that nothing is gained by leaving time for a batch to form.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.outbox.in_flight == 0
+    }
+
     /// The next operation to send. Its lease counts from the machine's present time.
     pub(crate) fn poll_op(&mut self) -> Option<(SeatId, Op)> {
         while self.has_ops() {
