@@ -19,7 +19,7 @@ mod wait;
 
 pub use port::Port;
 pub use process::Process;
-pub use redis::Value;
+pub use redis::{FromRedisValue, Value};
 pub use relay::{Direction, Peer, Relay, Trap};
 pub use server::Server;
 pub use topology::{Cluster, Links, Migration, Node, Quorum, Replicated, Sentinel};
