@@ -45,8 +45,7 @@ impl Guard {
     ) -> Result<Self, Error> {
         // An answer may need no I/O, and a loop of such calls must not starve the holder's task.
         tokio::task::consume_budget().await;
-        let began = request.locker.engine().now();
-        let mut guard = Self::begin(request, outer);
+        let (mut guard, began) = Self::begin(request, outer);
         let Lease { locker, ticket } = &guard.lease;
         let engine = locker.engine();
         engine
@@ -74,19 +73,20 @@ impl Guard {
             label,
         }: Checked,
         outer: &[Option<Arc<Ticket>>],
-    ) -> Self {
+    ) -> (Self, Nanos) {
         let ticket = Ticket::new(keys, ask.terms.kind, label, sole_owner(outer));
         let engine = locker.engine();
         let span = telemetry::wait_span(engine.shown(&ticket.keys[0]));
-        let call = engine.step_as(Sender::Caller, |machine| {
-            machine.begin(ticket.clone(), ask, outer)
+        let (call, began) = engine.step_as(Sender::Caller, |machine| {
+            (machine.begin(ticket.clone(), ask, outer), machine.now())
         });
-        Self {
+        let guard = Self {
             lease: Lease { locker, ticket },
             call: Some(call),
             granted_at: None,
             span,
-        }
+        };
+        (guard, began)
     }
 
     /// Releases the lock, and returns once it is free or passed on.

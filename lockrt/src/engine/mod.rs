@@ -123,7 +123,7 @@ impl Engine {
 
     /// A lock's name, given its Redis key.
     pub(crate) fn shown<'a>(&self, key: &'a str) -> &'a str {
-        key.strip_prefix(&self.prefix).unwrap_or(key)
+        key.get(self.prefix.len()..).unwrap_or(key)
     }
 
     /// Gives the machine an input, and acts on what it decides.
