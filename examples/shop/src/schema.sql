@@ -1,0 +1,32 @@
+-- No unique constraint backs the locks up, so that every race leaves rows that can be counted.
+CREATE TABLE IF NOT EXISTS orders (
+    id INTEGER PRIMARY KEY,
+    cents INTEGER NOT NULL,
+    paid INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS charges (order_id INTEGER NOT NULL, receipt INTEGER NOT NULL);
+
+CREATE TABLE IF NOT EXISTS stock (
+    item TEXT PRIMARY KEY,
+    remaining INTEGER NOT NULL,
+    fence INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS sales (item TEXT NOT NULL);
+
+CREATE TABLE IF NOT EXISTS customers (email TEXT NOT NULL, name TEXT NOT NULL);
+
+CREATE TABLE IF NOT EXISTS accounts (id INTEGER PRIMARY KEY, cents INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS transfers (
+    source INTEGER NOT NULL,
+    target INTEGER NOT NULL,
+    cents INTEGER NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS cache (
+    name TEXT PRIMARY KEY,
+    value INTEGER NOT NULL,
+    expires INTEGER NOT NULL
+);
+CREATE TABLE IF NOT EXISTS slow_queries (name TEXT NOT NULL);
+
+CREATE TABLE IF NOT EXISTS reports (period INTEGER NOT NULL, sales INTEGER NOT NULL);
