@@ -13,7 +13,7 @@ pub(super) fn majority_of(count: usize) -> usize {
 }
 
 /// What the answers so far are worth.
-pub(super) enum Tally {
+pub(crate) enum Tally {
     Decisive,
     /// They will do, but the rest are worth a short wait.
     Enough,

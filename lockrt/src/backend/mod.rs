@@ -9,9 +9,9 @@ pub(crate) mod dial;
 pub(crate) mod info;
 mod lane;
 mod listener;
-mod majority;
+pub(crate) mod majority;
 mod node;
-mod quorum;
+pub(crate) mod quorum;
 mod replicas;
 #[cfg(feature = "sentinel")]
 mod sentinel;

@@ -124,29 +124,36 @@ async fn decide(op: Op, ballots: Ballots, nodes: &[Node]) -> Reply {
 }
 
 async fn count(action: &Action, ballots: Ballots) -> Reply {
-    let (total, needed) = (ballots.len(), majority_of(ballots.len()));
+    let total = ballots.len();
     let stopped = |_| Reply::Failed(FailureKind::Doubt.because("shutting down"));
     let questions: Vec<_> = ballots
         .into_iter()
         .map(|ballot| async move { ballot.await.unwrap_or_else(stopped) })
         .collect();
-    let tally = |votes: &[Reply]| {
-        let failed = votes
-            .iter()
-            .filter(|vote| matches!(vote, Reply::Failed(_)))
-            .count();
-        if winner(votes, needed).is_some() || failed > total - needed {
-            Tally::Decisive
-        } else if votes.len() - failed >= needed
-            && !matches!(action, Action::Renew { .. } | Action::Check { .. })
-        {
-            Tally::Enough
-        } else {
-            Tally::TooFew
-        }
-    };
-    let votes = collect(questions, tally).await;
-    winner(&votes, needed).unwrap_or_else(|| without_majority(action, &votes, total))
+    let votes = collect(questions, |votes| tally(action, votes, total)).await;
+    verdict(action, &votes, total)
+}
+
+/// Whether the votes so far, out of `total`, are enough for a verdict.
+pub(crate) fn tally(action: &Action, votes: &[Reply], total: usize) -> Tally {
+    let needed = majority_of(total);
+    let failed = votes
+        .iter()
+        .filter(|vote| matches!(vote, Reply::Failed(_)))
+        .count();
+    if winner(votes, needed).is_some() || failed > total - needed {
+        Tally::Decisive
+    } else if votes.len() - failed >= needed
+        && !matches!(action, Action::Renew { .. } | Action::Check { .. })
+    {
+        Tally::Enough
+    } else {
+        Tally::TooFew
+    }
+}
+
+pub(crate) fn verdict(action: &Action, votes: &[Reply], total: usize) -> Reply {
+    winner(votes, majority_of(total)).unwrap_or_else(|| without_majority(action, votes, total))
 }
 
 /// The answer that `needed` servers share, if there is one.

@@ -63,7 +63,7 @@ pub(crate) struct Rules {
     pub(crate) prefix_len: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Store {
     /// There is none: this machine's word is final, and leases do not lapse.
     Local,
