@@ -45,6 +45,7 @@ mod api;
 mod backend;
 mod engine;
 mod error;
+pub mod inspect;
 mod machine;
 mod op;
 mod telemetry;

@@ -8,7 +8,7 @@ pub(super) const MAX_PERMITS: u32 = 1000;
 pub(super) const MIN_TTL: Duration = Duration::from_millis(50);
 pub(super) const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-pub(super) fn check_key(key: &str) -> Result<(), crate::Error> {
+pub(crate) fn check_key(key: &str) -> Result<(), crate::Error> {
     let cause = if key.is_empty() {
         "the key is empty".to_owned()
     } else if key.len() > MAX_KEY_BYTES {

@@ -8,7 +8,7 @@ pub(crate) mod builder;
 pub(crate) mod flight;
 pub(crate) mod guard;
 pub(crate) mod lease;
-mod limits;
+pub(crate) mod limits;
 pub(crate) mod locker;
 pub(crate) mod request;
 pub(crate) mod run;

@@ -295,7 +295,7 @@ impl Peer {
 }
 
 /// For commands that change nothing.
-pub(super) fn failure_of(address: &Address, error: &RedisError) -> Failure {
+pub(crate) fn failure_of(address: &Address, error: &RedisError) -> Failure {
     let kind = if is_denial(error) {
         FailureKind::Config
     } else {
@@ -305,7 +305,7 @@ pub(super) fn failure_of(address: &Address, error: &RedisError) -> Failure {
 }
 
 /// Whether the server will not run the command, now or later.
-pub(super) fn is_denial(error: &RedisError) -> bool {
+pub(crate) fn is_denial(error: &RedisError) -> bool {
     error
         .code()
         .is_some_and(|code| super::wire::is_denial(code, error.detail().unwrap_or("")))

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 /// What the stragglers get, beyond twice the time that the others took.
 const GRACE: Duration = Duration::from_millis(20);
 
-pub(super) fn majority_of(count: usize) -> usize {
+pub(crate) fn majority_of(count: usize) -> usize {
     count / 2 + 1
 }
 
