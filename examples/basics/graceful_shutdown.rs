@@ -1,8 +1,9 @@
-//! On Ctrl-C the holder finishes, the waiters leave, and the lock is free before the exit.
+//! On Ctrl-C or SIGTERM the holder finishes, the waiters leave, and the lock is freed.
 
 use std::time::Duration;
 
 use lockrt::{Error, Locker, distributed_lock};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 #[distributed_lock(key = "export", wait = "forever")]
@@ -28,9 +29,13 @@ async fn main() -> anyhow::Result<()> {
     let url = std::env::var("LOCKRT_URL").unwrap_or("redis://127.0.0.1:6379".into());
     let locker = Locker::connect(url).await?;
     lockrt::init(locker.clone())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let workers: JoinSet<()> = (1..=3).map(work).collect();
 
-    tokio::signal::ctrl_c().await?;
+    tokio::select! {
+        _ = tokio::signal::ctrl_c() => {}
+        _ = terminate.recv() => {}
+    }
     // Past the limit, a holder's lock is left to expire after its `ttl`.
     tokio::time::timeout(Duration::from_secs(20), locker.shutdown()).await?;
     workers.join_all().await;

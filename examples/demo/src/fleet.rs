@@ -65,13 +65,15 @@ impl Fleet {
         let http = Client::builder()
             .no_proxy()
             .timeout(Duration::from_secs(60));
+        // The server's directory is removed even if the demo is killed.
+        let parent = redis.map_or_else(env::temp_dir, |redis| redis.dir().to_owned());
         let mut fleet = Self {
             vendor: Arc::default(),
             processes: Vec::new(),
             tasks: JoinSet::new(),
             urls: Vec::new(),
             http: http.build()?,
-            dir: TempDir::with_prefix("lockrt-demo-")?,
+            dir: TempDir::with_prefix_in("lockrt-demo-", parent)?,
         };
         let config = Config {
             database: fleet.database(),

@@ -1,4 +1,4 @@
-//! Runs one replica of the shop until Ctrl-C.
+//! Runs one replica of the shop until Ctrl-C or SIGTERM.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use lockrt::Locker;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use shop::{Config, Shop};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// One replica of the sample shop.
 #[derive(Parser)]
@@ -56,11 +57,15 @@ async fn main() -> anyhow::Result<()> {
         .route("/metrics", get(async move || metrics.render()));
     tokio::spawn(shop.report_on_schedule());
 
+    let mut terminate = signal(SignalKind::terminate())?;
     let listener = TcpListener::bind(args.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);
     axum::serve(listener, app)
-        .with_graceful_shutdown(async {
-            tokio::signal::ctrl_c().await.ok();
+        .with_graceful_shutdown(async move {
+            tokio::select! {
+                _ = tokio::signal::ctrl_c() => {}
+                _ = terminate.recv() => {}
+            }
         })
         .await?;
     locker.shutdown().await;
