@@ -27,8 +27,10 @@ pub(crate) fn refused(ticket: &Ticket, error: &Error, waited: Nanos) {
     }
 }
 
-pub(crate) fn released(ticket: &Ticket, held: Nanos) {
-    record("lockrt_hold_seconds", ticket, held);
+pub(crate) fn released(ticket: &Ticket, held: impl FnOnce() -> Nanos) {
+    if cfg!(feature = "metrics") {
+        record("lockrt_hold_seconds", ticket, held());
+    }
 }
 
 pub(crate) fn notice(notice: Notice, ticket: &Ticket, key: &str) {

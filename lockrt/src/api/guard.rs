@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use tracing::Span;
 
 use super::request::Checked;
-use crate::engine::{Engine, Sender};
-use crate::machine::{CallId, Progress, Ticket};
+use crate::engine::{Engine, Input, Sender};
+use crate::machine::{Progress, Ticket};
 use crate::time::Nanos;
 use crate::{Error, Lease, telemetry};
 
@@ -30,8 +30,7 @@ use crate::{Error, Lease, telemetry};
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct Guard {
     lease: Lease,
-    /// `None` once the machine has been told to release.
-    call: Option<CallId>,
+    released: bool,
     /// `None` while the guard only stands for a wait, which dropping it cancels.
     granted_at: Option<Nanos>,
     pub(super) span: Span,
@@ -77,12 +76,15 @@ impl Guard {
         let ticket = Ticket::new(keys, ask.terms.kind, label, sole_owner(outer));
         let engine = locker.engine();
         let span = telemetry::wait_span(engine.shown(&ticket.keys[0]));
-        let (call, began) = engine.step_as(Sender::Caller, |machine| {
-            (machine.begin(ticket.clone(), ask, outer), machine.now())
-        });
+        let began = engine.now();
+        if outer.is_empty() {
+            engine.submit(Sender::Caller, Input::Begin(ticket.clone(), ask));
+        } else {
+            engine.step(|machine| machine.begin(ticket.clone(), ask, outer));
+        }
         let guard = Self {
             lease: Lease { locker, ticket },
-            call: Some(call),
+            released: false,
             granted_at: None,
             span,
         };
@@ -110,16 +112,23 @@ impl Guard {
     }
 
     fn start_release(&mut self, sender: Sender) {
-        let Some(call) = self.call.take() else { return };
+        if std::mem::replace(&mut self.released, true) {
+            return;
+        }
         let (engine, ticket) = (self.lease.engine(), &self.lease.ticket);
         // The task is running, so an old waker would only wake it for nothing.
         drop(ticket.waker.take());
-        let now = engine.step_as(sender, |machine| {
-            machine.release(call, self.granted_at.is_some());
-            machine.now()
-        });
+        ticket.let_go();
+        let (ticket_copy, entered) = (ticket.clone(), self.granted_at.is_some());
+        engine.submit(
+            sender,
+            Input::Release {
+                ticket: ticket_copy,
+                entered,
+            },
+        );
         if let Some(granted_at) = self.granted_at {
-            telemetry::released(ticket, now.saturating_sub(granted_at));
+            telemetry::released(ticket, || engine.now().saturating_sub(granted_at));
         }
     }
 }

@@ -21,6 +21,8 @@ use crate::{Builder, Error, LockRequest};
 #[derive(Clone)]
 pub struct Locker(pub(super) Arc<Shared>);
 
+/// Aligned so that reading it does not contend with the counting of clones.
+#[repr(align(128))]
 pub(super) struct Shared {
     engine: Arc<Engine>,
     hash_secret: Option<Vec<u8>>,

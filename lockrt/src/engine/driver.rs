@@ -21,6 +21,9 @@ use crate::machine::Machine;
 use crate::op::{Failure, Op, Reply};
 use crate::time::NEVER;
 
+/// With this many operations under way, callers leave their inputs to the driver.
+const BUSY: usize = 4;
+
 pub(crate) struct Driver {
     pub(crate) tasks: Tasks,
     /// Set before the engine is handed out.
@@ -156,6 +159,8 @@ impl Engine {
         let (pumped, driven) = (self.clone(), self.clone());
         tasks.spawn(async move {
             pumped.pump(&*topology).await;
+            pumped.mailbox.close();
+            pumped.step(|_| ());
             drop(finish);
         });
         // Waking a task of the runtime from its own thread takes no system call; waking `block_on` does.
@@ -172,6 +177,7 @@ impl Engine {
     async fn pump(&self, topology: &dyn Topology) {
         let mut sleep = pin!(tokio::time::sleep(std::time::Duration::ZERO));
         poll_fn(|cx| {
+            self.mailbox.pump.register(cx.waker());
             let mut state = self.lock();
             let jobs = take_jobs(&mut state.machine);
             let notices = state.machine.take_notices();
@@ -183,7 +189,8 @@ impl Engine {
                 state.armed = next;
             }
             let armed = state.armed;
-            state.sleeper = Some(cx.waker().clone());
+            self.mailbox
+                .set_wanted(state.machine.ops_in_flight() >= BUSY);
             drop(state);
 
             if !jobs.is_empty() {

@@ -4,17 +4,20 @@
 //! waking the driver.
 
 mod driver;
+mod mailbox;
 mod memory;
 mod tasks;
 
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::driver::Driver;
+pub(crate) use self::mailbox::Input;
+use self::mailbox::Mailbox;
 use self::memory::Memory;
 use crate::machine::{Machine, Notice, Notices, Progress, Rules, Store, Ticket};
 use crate::op::{Action, FailureKind, Op, Reply};
@@ -26,16 +29,21 @@ pub(crate) struct Engine {
     pub(crate) timeout: Duration,
     pub(crate) store: Store,
     epoch: Instant,
-    state: Mutex<State>,
+    state: Padded<Mutex<State>>,
+    mailbox: Mailbox,
     backing: Backing,
 }
+
+/// Keeps a value out of its neighbours' cache lines.
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded<T>(T);
 
 struct State {
     machine: Machine,
     /// When whoever watches the machine's timers will next look at them.
     armed: Nanos,
-    /// The driver, while it sleeps.
-    sleeper: Option<Waker>,
+    spare_mail: Vec<Input>,
 }
 
 /// Who sends the operations that a step gives rise to.
@@ -82,17 +90,18 @@ impl Engine {
             prefix_len: prefix.len(),
         };
         let machine = Machine::new(rules, fastrand::u64(..));
-        let state = Mutex::new(State {
+        let state = Padded(Mutex::new(State {
             machine,
             armed: NEVER,
-            sleeper: None,
-        });
+            spare_mail: Vec::new(),
+        }));
         Arc::new(Self {
             prefix,
             timeout,
             store,
             epoch,
             state,
+            mailbox: Mailbox::default(),
             backing,
         })
     }
@@ -131,7 +140,19 @@ impl Engine {
         self.step_as(Sender::Driver, input)
     }
 
-    pub(crate) fn step_as<T>(&self, sender: Sender, input: impl FnOnce(&mut Machine) -> T) -> T {
+    /// Like [`step`](Self::step), but under load the input is left for the driver to apply.
+    pub(crate) fn submit(&self, sender: Sender, input: Input) {
+        // A lock that passes from task to task must not wait for the driver each time.
+        let input = match &input {
+            Input::Release { ticket, .. } if ticket.is_awaited() => Err(input),
+            _ => self.mailbox.post(input),
+        };
+        if let Err(input) = input {
+            self.step_as(sender, |machine| input.apply(machine));
+        }
+    }
+
+    fn step_as<T>(&self, sender: Sender, input: impl FnOnce(&mut Machine) -> T) -> T {
         let mut state = self.lock();
         let output = input(&mut state.machine);
         let notices = state.machine.take_notices();
@@ -141,19 +162,17 @@ impl Engine {
             machine.is_closed() && machine.is_idle(),
         );
         let stirred = machine.has_ops() || next < state.armed || finished;
-        let sends = sender == Sender::Caller && machine.has_ops() && machine.is_quiet();
-        let sleeper = if stirred { state.sleeper.take() } else { None };
+        let sends = sender == Sender::Caller && machine.has_ops() && machine.ops_in_flight() == 0;
         if matches!(self.backing, Backing::Memory(_)) {
             state.armed = next;
         }
         drop(state);
-        match (&self.backing, sleeper) {
-            (Backing::Memory(memory), _) if stirred => memory.stirred.notify_waiters(),
-            (Backing::Redis(driver), Some(pump)) if sends => {
-                driver.tasks.poll_after(|| pump.wake())
-            }
-            (_, Some(pump)) => pump.wake(),
-            _ => {}
+        let pump = &self.mailbox.pump;
+        match &self.backing {
+            _ if !stirred => {}
+            Backing::Memory(memory) => memory.stirred.notify_waiters(),
+            Backing::Redis(driver) if sends => driver.tasks.poll_after(|| pump.wake()),
+            Backing::Redis(_) => pump.wake(),
         }
         self.deliver(notices);
         output
@@ -162,7 +181,13 @@ impl Engine {
     /// The clock is read under the lock, so the machine never sees time run backwards.
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.lock_without_time();
-        state.machine.advance(self.now());
+        let State {
+            machine,
+            spare_mail,
+            ..
+        } = &mut *state;
+        machine.advance(self.now());
+        self.mailbox.apply_all(machine, spare_mail);
         state
     }
 
@@ -233,7 +258,7 @@ impl Engine {
     }
 
     fn lock_without_time(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn instant(&self, at: Nanos) -> Option<tokio::time::Instant> {

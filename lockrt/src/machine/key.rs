@@ -185,6 +185,9 @@ impl Machine {
                 return;
             };
             self.keys[id].remove(0);
+            if !self.keys[id].queue.is_empty() {
+                self.calls[head.call].ticket.set_awaited();
+            }
             self.seat_call(seat, head.call, terms);
             self.take_seat(head.call, head.part, seat);
         }

@@ -137,10 +137,6 @@ impl Machine {
         self.settle();
     }
 
-    pub(crate) fn now(&self) -> Nanos {
-        self.now
-    }
-
     pub(crate) fn next_timer(&self) -> Nanos {
         self.timers.next()
     }

@@ -23,9 +23,8 @@ impl Machine {
         outbox.in_flight < MAX_IN_FLIGHT && !(outbox.upkeep.is_empty() && outbox.asks.is_empty())
     }
 
-    /// Whether no answer is awaited, so that nothing is gained by leaving time for a batch to form.
-    pub(crate) fn is_quiet(&self) -> bool {
-        self.outbox.in_flight == 0
+    pub(crate) fn ops_in_flight(&self) -> usize {
+        self.outbox.in_flight
     }
 
     /// The next operation to send. Its lease counts from the machine's present time.

@@ -1,7 +1,7 @@
 //! What a caller can see of its call without locking the machine.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::task::AtomicWaker;
@@ -28,6 +28,7 @@ pub(crate) struct Ticket {
     pub(crate) ended: Notify,
     call: AtomicUsize,
     progress: AtomicU8,
+    awaited: AtomicBool,
     /// Zero before the grant and after the end of the hold.
     deadline: AtomicU64,
     /// The first thing that went wrong.
@@ -59,6 +60,7 @@ impl Ticket {
             ended: Notify::new(),
             call: AtomicUsize::new(0),
             progress: AtomicU8::new(0),
+            awaited: AtomicBool::new(false),
             deadline: AtomicU64::new(0),
             trouble: OnceLock::new(),
         })
@@ -73,11 +75,25 @@ impl Ticket {
         self.deadline.load(Acquire)
     }
 
+    /// Whether other local calls were waiting for one of the keys when this one got it.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.awaited.load(Acquire)
+    }
+
+    pub(super) fn set_awaited(&self) {
+        self.awaited.store(true, Release);
+    }
+
+    /// Ends the hold in the eyes of its leases, ahead of the machine.
+    pub(crate) fn let_go(&self) {
+        self.set_deadline(0);
+    }
+
     pub(crate) fn trouble(&self) -> Option<&Error> {
         self.trouble.get().map(Box::as_ref)
     }
 
-    pub(super) fn call(&self) -> CallId {
+    pub(crate) fn call(&self) -> CallId {
         self.call.load(Acquire)
     }
 
