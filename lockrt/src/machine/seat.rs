@@ -47,6 +47,8 @@ pub(super) struct Seat {
     pub(super) longest_lease: Nanos,
     /// The end of `min_hold`.
     pub(super) kept_until: Nanos,
+    /// The serial of the last call with a `min_hold` here, and `kept_until` as that call found it.
+    last_keeper: (u64, Nanos),
     /// A seat has one operation in flight at most, so its operations arrive in order.
     pub(super) sent: Option<Sent>,
     pub(super) next_op: Nanos,
@@ -135,6 +137,13 @@ impl Seat {
         (self.next_op, self.tries) = (now, 0);
     }
 
+    /// Takes back the `min_hold` of a call whose body never ran, unless another has built on it.
+    pub(super) fn stop_keeping_for(&mut self, serial: u64) {
+        if self.last_keeper.0 == serial {
+            self.kept_until = self.last_keeper.1;
+        }
+    }
+
     pub(super) fn valid_until(&self) -> Nanos {
         match self.phase {
             Phase::Held(turn) => turn.valid_until,
@@ -187,6 +196,7 @@ impl Machine {
             stored: false,
             longest_lease: 0,
             kept_until: 0,
+            last_keeper: (0, 0),
             sent: None,
             next_op: self.now,
             tries: 0,
@@ -247,9 +257,10 @@ impl Machine {
     }
 
     /// Keeps the key taken until `until`. Unless the lease has that `covered`, the store hears now.
-    pub(super) fn keep_seat(&mut self, id: SeatId, until: Nanos, covered: bool) {
+    pub(super) fn keep_seat(&mut self, id: SeatId, serial: u64, until: Nanos, covered: bool) {
         let seat = &mut self.seats[id];
         if !self.keys[seat.key].name.is_nested() {
+            seat.last_keeper = (serial, seat.kept_until);
             seat.kept_until = seat.kept_until.max(until);
             if !covered {
                 self.hurry(id);

@@ -23,9 +23,9 @@ impl Machine {
         let timer = call.ends_at.min(overruns_at);
         if terms.min_hold > 0 {
             // A lone seat was asked for just now, with a lease that covers `min_hold`.
-            let covered = call.parts.len() == 1;
+            let (covered, serial) = (call.parts.len() == 1, call.serial);
             for seat in call.seats().collect::<Vec<_>>() {
-                self.keep_seat(seat, self.now + terms.min_hold, covered);
+                self.keep_seat(seat, serial, self.now + terms.min_hold, covered);
             }
         }
         self.enter_stage(id, Stage::Holding, timer);
@@ -96,9 +96,9 @@ impl Machine {
     pub(crate) fn release(&mut self, id: CallId, entered: bool) {
         let call = &self.calls[id];
         call.ticket.set_deadline(0);
-        if !entered && call.ask.terms.min_hold > 0 && call.borrowed == 0 {
+        if !entered && call.ask.terms.min_hold > 0 {
             for seat in call.seats() {
-                self.seats[seat].kept_until = 0;
+                self.seats[seat].stop_keeping_for(call.serial);
             }
         }
         self.calls[id].stage = Stage::Releasing;
