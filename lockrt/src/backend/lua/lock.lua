@@ -213,6 +213,9 @@ local function maintain(lock, owner)
     if live then extend(lock, mine, details) end
   elseif op == 'linger' and mine and mine.state ~= 'x' then
     live, mine.state, mine.ends, lock.changed = true, 'm', lock.now + lease, true
+    -- No release will end this hold, so the first waiter must ask again when it lapses.
+    local waiter = match(lock.queue, '^%S+')
+    offers = waiter and { id = waiter, stamp = '-' }
   elseif mine then
     table.remove(lock.holders, at)
     lock.changed = true
