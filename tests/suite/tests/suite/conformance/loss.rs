@@ -74,7 +74,7 @@ fn overrunning_a_fixed_lease_leaves_the_next_holder_alone() {
 
 #[test]
 fn on_lost_finish_lets_the_body_return_its_value() {
-    #[distributed_lock(key = "a", max_hold = "500ms", on_lost = "finish", lease = lease, locker = locker)]
+    #[distributed_lock(key = "a", max_hold = SHORT, on_lost = "finish", lease = lease, locker = locker)]
     async fn stubborn(locker: &Locker) -> Result<bool, Error> {
         Ok(outlast(lease.clone()).await)
     }
@@ -86,11 +86,7 @@ fn on_lost_finish_lets_the_body_return_its_value() {
     }
 
     everywhere(async |bed| {
-        let request = bed
-            .ours
-            .lock("b")
-            .max_hold(MOMENT * 5)
-            .on_lost(OnLost::Finish);
+        let request = bed.ours.lock("b").max_hold(SHORT).on_lost(OnLost::Finish);
         assert_eq!(
             try_join!(stubborn(&bed.ours), request.run_with(outlast))?,
             (false, false)

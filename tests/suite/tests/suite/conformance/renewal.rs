@@ -62,7 +62,7 @@ fn renewal_goes_on_while_the_body_blocks_its_runtime() {
 #[test]
 fn hundreds_of_holds_are_renewed_together() {
     everywhere(async |bed| {
-        let ttl = SHORT * 2;
+        let ttl = SHORT * 3 / 2;
         let acquire = |index| bed.ours.lock(format!("k{index}")).ttl(ttl).acquire();
         let guards = try_join_all((0..200).map(acquire)).await?;
         sleep(ttl + MOMENT).await;

@@ -150,9 +150,9 @@ fn a_repeated_release_spares_the_next_holder() -> Result<()> {
 #[test]
 fn a_lost_renewal_is_repeated_within_the_lease() -> Result<()> {
     Rig::run(async |rig| {
-        let guard = rig.ours.lock(KEY).ttl(SHORT * 2).acquire().await?;
+        let guard = rig.ours.lock(KEY).ttl(SHORT).acquire().await?;
         rig.relay.trap(KEY, Trap::LoseRequest);
-        assert_stays_taken(&rig.theirs, KEY, SHORT * 2 + MOMENT).await;
+        assert_stays_taken(&rig.theirs, KEY, SHORT + MOMENT).await;
         assert!(!rig.relay.trap_is_set());
         Ok(guard.release().await?)
     })
@@ -193,7 +193,7 @@ fn the_deadline_counts_from_the_request_and_not_from_the_reply() -> Result<()> {
 #[test]
 fn a_renewal_that_crosses_the_release_is_no_loss_and_revives_nothing() -> Result<()> {
     Rig::run(async |rig| {
-        let guard = rig.ours.lock(KEY).ttl(SHORT * 2).acquire().await?;
+        let guard = rig.ours.lock(KEY).ttl(SHORT).acquire().await?;
         rig.relay.trap(KEY, Trap::HoldRequest);
         rig.await_trap()?;
         let release = begin(guard.release()).await;

@@ -26,7 +26,7 @@ pub(crate) use self::rig::Rig;
 pub(crate) use self::worker::Worker;
 
 /// A lease that a test can sit out, and that a loaded machine still renews in time.
-pub(crate) const SHORT: Duration = Duration::from_millis(1200);
+pub(crate) const SHORT: Duration = Duration::from_secs(2);
 /// A lease that outlasts any test, and whose first renewal does too.
 pub(crate) const LONG: Duration = Duration::from_secs(600);
 /// Time in which something that must not happen has its chance.
