@@ -2,6 +2,7 @@
 
 use std::env;
 use std::num::NonZeroU64;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -101,7 +102,9 @@ impl Fleet {
                 .arg("--database")
                 .arg(&config.database)
                 .env("LOCKRT_URL", redis.url())
-                .env("SHOP_HASH_SECRET", secret),
+                .env("SHOP_HASH_SECRET", secret)
+                // Ctrl-C then reaches the demo before any replica's connections break.
+                .process_group(0),
         )?;
         let greeting = replica.read_line().context("a replica did not start")?;
         self.processes.push(replica);
