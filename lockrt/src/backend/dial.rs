@@ -114,7 +114,15 @@ impl Dialer {
             Login::Rotating(source) => source.clone(),
         };
         // The user's code gets a thread of its own, where it cannot block renewals.
-        let fetch = move || tokio::runtime::Handle::current().block_on(source());
+        let (_wanted, given_up) = oneshot::channel::<()>();
+        let fetch = move || {
+            tokio::runtime::Handle::current().block_on(async {
+                tokio::select! {
+                    fetched = source() => fetched,
+                    _ = given_up => Err(String::new()),
+                }
+            })
+        };
         let fetched = tokio::task::spawn_blocking(fetch)
             .await
             .map_err(|error| error.to_string());
@@ -191,17 +199,6 @@ impl Context {
             refused: false,
         };
         let attempt = async {
-            let (credentials, database) = match account {
-                Account::Data => (dialer.credentials().await, dialer.database),
-                #[cfg(feature = "sentinel")]
-                Account::Sentinel(credentials) => (Ok(credentials.clone()), 0),
-            };
-            let credentials = credentials.map_err(|cause| {
-                failed(
-                    FailureKind::Down,
-                    &format_args!("got no credentials: {cause}"),
-                )
-            })?;
             let stream = dialer.stream(address).await.map_err(|error| {
                 // rustls reports a certificate that it does not accept as invalid data.
                 let rejected = error.kind() == io::ErrorKind::InvalidData;
@@ -214,6 +211,18 @@ impl Context {
                     refused: error.kind() == io::ErrorKind::ConnectionRefused,
                     ..failed(kind, &error)
                 }
+            })?;
+            // Only now, so that an outage does not flood the source of the credentials.
+            let (credentials, database) = match account {
+                Account::Data => (dialer.credentials().await, dialer.database),
+                #[cfg(feature = "sentinel")]
+                Account::Sentinel(credentials) => (Ok(credentials.clone()), 0),
+            };
+            let credentials = credentials.map_err(|cause| {
+                failed(
+                    FailureKind::Down,
+                    &format_args!("got no credentials: {cause}"),
+                )
             })?;
             let mut login = RedisConnectionInfo::default()
                 .set_db(database)

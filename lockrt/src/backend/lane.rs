@@ -7,7 +7,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{Pipeline, Value};
 use tokio::sync::mpsc;
 
-use super::node::Link;
+use super::link::Link;
 use super::wire::{self, Outcome, Step};
 use super::{Context, Job};
 use crate::op::{Action, Failure, FailureKind, Reply};

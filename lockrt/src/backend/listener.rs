@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
 use super::dial::{Address, is_denial};
-use super::node::HEARTBEAT;
+use super::health::HEARTBEAT;
 use super::{Topology, reconnect_pause};
 use crate::time::MILLI;
 
@@ -28,9 +28,9 @@ pub(super) async fn listen(topology: Arc<dyn Topology>) {
         } else {
             u32::saturating_add(failures, 1)
         };
-        if let Ended::Denied(error) = ended {
+        if let Ended::Denied(address, error) = ended {
             if !std::mem::replace(&mut warned, true) {
-                tracing::warn!(%error, "SUBSCRIBE is refused, so waiting falls back to polling");
+                tracing::warn!(server = %address, %error, "SUBSCRIBE is refused, so waiting falls back to polling");
             }
             sleep(RETRY_AFTER_DENIAL).await;
         }
@@ -40,7 +40,7 @@ pub(super) async fn listen(topology: Arc<dyn Topology>) {
 
 enum Ended {
     Unreachable,
-    Denied(String),
+    Denied(Address, String),
     Interrupted,
 }
 
@@ -54,7 +54,7 @@ async fn subscribe(topology: &dyn Topology, address: &Address) -> Ended {
     match timeout(settings.timeout, sink.subscribe(settings.wire.channel())).await {
         Ok(Ok(())) => engine.step(|machine| machine.set_listening(true)),
         Ok(Err(error)) if is_denial(&error) || error.code() == Some("ERR") => {
-            return Ended::Denied(error.to_string());
+            return Ended::Denied(address.clone(), error.to_string());
         }
         _ => return Ended::Unreachable,
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-/// What the stragglers get, beyond twice the time that the others took.
-const GRACE: Duration = Duration::from_millis(20);
+/// The grace for a question about the deployment. It is rare, may need a new connection, and the
+/// one server that knows of a failover may be the slowest.
+const INQUIRY_GRACE: Duration = Duration::from_millis(250);
 
 pub(crate) fn majority_of(count: usize) -> usize {
     count / 2 + 1
@@ -20,9 +21,11 @@ pub(crate) enum Tally {
     TooFew,
 }
 
-/// Collects answers until `tally` is content or everyone has answered.
+/// Collects answers until `tally` is content or everyone has answered. Stragglers get `grace`,
+/// beyond twice the time that the others took.
 pub(super) async fn collect<T>(
     questions: impl IntoIterator<Item = impl Future<Output = T>>,
+    grace: Duration,
     tally: impl Fn(&[T]) -> Tally,
 ) -> Vec<T> {
     let mut pending: FuturesUnordered<_> = questions.into_iter().collect();
@@ -38,7 +41,7 @@ pub(super) async fn collect<T>(
         match tally(&answers) {
             Tally::Decisive => return answers,
             Tally::Enough => {
-                deadline = deadline.or_else(|| Some(began + 3 * began.elapsed() + GRACE))
+                deadline = deadline.or_else(|| Some(began + 3 * began.elapsed() + grace))
             }
             Tally::TooFew => {}
         }
@@ -58,7 +61,7 @@ pub(super) async fn collect_good<T, E>(
         }
     };
     let (mut good, mut bad) = (Vec::new(), Vec::new());
-    for answer in collect(questions, tally).await {
+    for answer in collect(questions, INQUIRY_GRACE, tally).await {
         match answer {
             Ok(value) => good.push(value),
             Err(error) => bad.push(error),

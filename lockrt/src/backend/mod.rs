@@ -3,11 +3,14 @@
 //! A [`Topology`] routes each operation to one or more [`node::Node`]s, each of which keeps the
 //! connections to one primary.
 
+mod authority;
 #[cfg(feature = "cluster")]
 mod cluster;
 pub(crate) mod dial;
+mod health;
 pub(crate) mod info;
 mod lane;
+mod link;
 mod listener;
 pub(crate) mod majority;
 mod node;

@@ -4,19 +4,24 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
+use super::authority::{Authority, vet_standalone};
 use super::dial::Address;
 use super::info::Info;
 use super::majority::{Tally, collect, collect_good, majority_of};
-use super::node::{Authority, Node, vet_standalone};
+use super::node::Node;
 use super::replicas::Shortfall;
 use super::standalone::Unmanaged;
 use super::{Context, Job, Recipient, Topology};
 use crate::op::{Action, Failure, FailureKind, Op, Reply};
 use crate::time::Nanos;
+
+/// How long a vote without a winner stays open for a slow minority.
+const VOTING_GRACE: Duration = Duration::from_millis(20);
 
 pub(super) fn start(context: Arc<Context>, addresses: Vec<Address>) -> Arc<Quorum> {
     let run_ids = Arc::default();
@@ -130,7 +135,7 @@ async fn count(action: &Action, ballots: Ballots) -> Reply {
         .into_iter()
         .map(|ballot| async move { ballot.await.unwrap_or_else(stopped) })
         .collect();
-    let votes = collect(questions, |votes| tally(action, votes, total)).await;
+    let votes = collect(questions, VOTING_GRACE, |votes| tally(action, votes, total)).await;
     verdict(action, &votes, total)
 }
 

@@ -3,22 +3,26 @@
 //! The number rises as soon as a replica comes online. It falls only on an [`Authority`]'s word,
 //! because a primary that has lost a replica may have lost it to a promotion.
 //!
-//! [`Authority`]: super::node::Authority
+//! [`Authority`]: super::authority::Authority
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use redis::aio::MultiplexedConnection;
 use tokio::time::Instant;
 
 use super::dial::{Address, failure_of, is_denial};
 use super::info::Info;
-use super::node::Link;
+use super::link::Link;
 use crate::op::{Failure, FailureKind};
 
 /// A replica that has been silent for this many seconds counts as dead.
 const MAX_LAG: u64 = 2;
 /// News of a promotion gets this long to spread before an authority is asked.
 const SETTLING: Duration = Duration::from_secs(1);
+/// Where `INFO` is denied, replicas are counted by how many acknowledge within this time.
+const ROLL_CALL_MS: u64 = 50;
+const MORE_THAN_ANY: usize = 1000;
 
 #[derive(Clone, Default)]
 pub(super) struct Replicas {
@@ -47,7 +51,14 @@ impl Replicas {
         info: &Info,
         commands: &mut MultiplexedConnection,
     ) -> Result<(), Failure> {
-        let (count, online) = census(primary, info, u64::MAX, commands).await?;
+        let online = replicas_within(u64::MAX, info);
+        let count = match &online {
+            Some(online) => online.len(),
+            // Asking for more than there are makes the server ask every one of them.
+            None => acknowledged(MORE_THAN_ANY, primary, commands)
+                .await?
+                .unwrap_or(0),
+        };
         // The replicas are counted first, so a promotion that took one away is already known.
         if self.required.is_none() {
             link.authority
@@ -57,11 +68,11 @@ impl Replicas {
         if self.required.is_none_or(|required| count > required) {
             *self = Self {
                 required: Some(count),
-                known: online,
+                known: online.unwrap_or_default(),
                 short_since: None,
             };
         }
-        if self.required() > 0 && wait_for_none(primary, commands).await?.is_none() {
+        if self.required() > 0 && acknowledged(0, primary, commands).await?.is_none() {
             return Err(FailureKind::Config.because(format!(
                 "{primary} has replicas but denies WAIT, so a failover could admit a second holder; \
                  allow +wait, or accept that with replica_ack(false)"
@@ -75,9 +86,20 @@ impl Replicas {
         link: &Link,
         primary: &Address,
         info: &Info,
-        commands: &mut MultiplexedConnection,
+        connections: &mut [MultiplexedConnection],
     ) -> Result<(), Failure> {
-        let (count, live) = census(primary, info, MAX_LAG, commands).await?;
+        let live = replicas_within(MAX_LAG, info);
+        let count = match &live {
+            Some(live) => live.len(),
+            // `WAIT` vouches only for the writes of its own connection.
+            None => {
+                let required = self.required();
+                let ask = |commands| acknowledged(required, primary, commands);
+                let counts = try_join_all(connections.iter_mut().map(ask)).await?;
+                counts.into_iter().flatten().min().unwrap_or(0)
+            }
+        };
+        let live = live.unwrap_or_default();
         if count < self.required() {
             let lasted = self.short_since.get_or_insert_with(Instant::now).elapsed();
             let missing = self
@@ -109,34 +131,26 @@ impl Replicas {
     }
 }
 
-/// Counts the online replicas that lag less than `max_lag`, and lists them where `INFO` allows.
-async fn census(
-    primary: &Address,
-    info: &Info,
-    max_lag: u64,
-    commands: &mut MultiplexedConnection,
-) -> Result<(usize, Vec<Address>), Failure> {
-    let Some(online) = info.online_replicas() else {
-        return Ok((
-            wait_for_none(primary, commands).await?.unwrap_or(0),
-            Vec::new(),
-        ));
-    };
-    let live: Vec<Address> = online
-        .into_iter()
-        .filter(|replica| replica.lag < max_lag)
-        .map(|replica| replica.address)
-        .collect();
-    Ok((live.len(), live))
+/// The online replicas that lag less than `max_lag` seconds. `None` where `INFO` is denied.
+fn replicas_within(max_lag: u64, info: &Info) -> Option<Vec<Address>> {
+    let online = info.online_replicas()?.into_iter();
+    let live = online.filter(|replica| replica.lag < max_lag);
+    Some(live.map(|replica| replica.address).collect())
 }
 
-/// `WAIT 0` answers at once with the number of replicas that have this connection's writes.
-/// `None` if it is denied.
-async fn wait_for_none(
+/// How many replicas have this connection's writes, once `wanted` do or the time is up.
+/// `None` if `WAIT` is denied.
+async fn acknowledged(
+    wanted: usize,
     primary: &Address,
     commands: &mut MultiplexedConnection,
 ) -> Result<Option<usize>, Failure> {
-    match redis::cmd("WAIT").arg(0).arg(1).query_async(commands).await {
+    match redis::cmd("WAIT")
+        .arg(wanted)
+        .arg(ROLL_CALL_MS)
+        .query_async(commands)
+        .await
+    {
         Ok(count) => Ok(Some(count)),
         Err(error) if is_denial(&error) => Ok(None),
         Err(error) => Err(failure_of(primary, &error)),

@@ -1,14 +1,14 @@
 //! Finds the primary through its sentinels, and takes their word on whether it still is one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
 
 use super::Context;
+use super::authority::Authority;
 use super::dial::{Account, Address, Peer};
 use super::majority::{collect_good, majority_of};
-use super::node::Authority;
 use super::replicas::Shortfall;
 use super::standalone::Single;
 use crate::Credentials;
@@ -22,21 +22,33 @@ pub(super) fn start(
 ) -> Arc<Single> {
     let peer = |address| Peer::new(address, Account::Sentinel(credentials.clone()));
     let peers = addresses.into_iter().map(peer).collect();
-    Single::start(context, Arc::new(Sentinels { peers, name }))
+    Single::start(
+        context,
+        Arc::new(Sentinels {
+            peers,
+            name,
+            last_view: Mutex::default(),
+        }),
+    )
 }
 
 struct Sentinels {
     peers: Vec<Peer>,
     name: String,
+    /// The view that was last acted on.
+    last_view: Mutex<Option<View>>,
 }
 
 /// What one sentinel believes.
+#[derive(Clone)]
 struct View {
     primary: Address,
     /// Grows with each failover.
     epoch: u64,
-    /// The sentinel cannot reach the primary, or is replacing it.
-    doubtful: bool,
+    /// The sentinel can reach the primary.
+    up: bool,
+    /// The sentinel is leading a failover.
+    replacing: bool,
 }
 
 impl Sentinels {
@@ -77,13 +89,12 @@ impl Sentinels {
             }
         })?;
         let view = || {
+            let mut flags = fields.get("flags")?.split(',');
             Some(View {
                 primary: Address::tcp(fields.get("ip")?, fields.get("port")?.parse().ok()?),
                 epoch: fields.get("config-epoch")?.parse().ok()?,
-                doubtful: fields
-                    .get("flags")?
-                    .split(',')
-                    .any(|flag| flag.ends_with("_down") || flag.contains("failover")),
+                up: !flags.clone().any(|flag| flag.ends_with("_down")),
+                replacing: flags.any(|flag| flag.contains("failover")),
             })
         };
         view().ok_or_else(|| {
@@ -95,18 +106,31 @@ impl Sentinels {
 impl Authority for Sentinels {
     fn locate<'a>(&'a self, context: &'a Context) -> BoxFuture<'a, Result<Address, Failure>> {
         Box::pin(async move {
+            let views = self.views(context).await;
+            let mut last_view = self
+                .last_view
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            let heard = views.as_deref().unwrap_or_default();
+            // A minority may be behind the times. A majority may have been set up afresh.
+            let remembered = last_view
+                .iter()
+                .filter(|_| heard.len() < majority_of(self.peers.len()));
             // The sentinel that leads a failover raises the epoch before it changes the address.
-            let newest = self
-                .views(context)
-                .await?
-                .into_iter()
-                .max_by_key(|view| (view.epoch, !view.doubtful));
-            newest
-                .map(|view| view.primary)
-                .ok_or_else(|| FailureKind::Down.because("no sentinel answered"))
+            let newest = remembered
+                .chain(heard)
+                .max_by_key(|view| (view.epoch, !view.replacing));
+            *last_view = newest.cloned();
+            let primary = last_view.as_ref().map(|view| view.primary.clone());
+            primary.ok_or_else(|| {
+                views
+                    .err()
+                    .unwrap_or_else(|| FailureKind::Down.because("no sentinel answered"))
+            })
         })
     }
 
+    /// A majority must see the primary up, and none may be replacing it or know of a later one.
     fn confirm<'a>(
         &'a self,
         context: &'a Context,
@@ -115,17 +139,17 @@ impl Authority for Sentinels {
     ) -> BoxFuture<'a, Result<(), Failure>> {
         Box::pin(async move {
             let views = self.views(context).await?;
-            let cause = if views.len() < majority_of(self.peers.len()) {
+            let backers = || views.iter().filter(|view| view.primary == *primary);
+            let epoch = backers().map(|view| view.epoch).max();
+            let superseded = views.iter().any(|view| Some(view.epoch) > epoch);
+            let confirming = backers().filter(|view| view.up).count();
+            let cause = if superseded || backers().any(|view| view.replacing) {
+                format!("the sentinels are replacing the primary {primary}")
+            } else if confirming < majority_of(self.peers.len()) {
                 format!(
-                    "only {} of {} sentinels answer, too few to confirm the primary",
-                    views.len(),
+                    "only {confirming} of {} sentinels confirm that {primary} is the primary",
                     self.peers.len()
                 )
-            } else if views
-                .iter()
-                .any(|view| view.doubtful || view.primary != *primary)
-            {
-                format!("the sentinels do not agree that {primary} is the primary")
             } else {
                 return Ok(());
             };

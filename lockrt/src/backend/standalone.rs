@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join_all};
 
+use super::authority::Authority;
 use super::dial::{Account, Address, Peer};
 use super::info::Info;
-use super::node::{Authority, Node};
+use super::node::Node;
 use super::replicas::Shortfall;
 use super::{Context, Job, Topology};
 use crate::op::{Failure, FailureKind};

@@ -47,7 +47,8 @@ impl Server {
         Self::start_from(DATA_CONFIG, args)
     }
 
-    pub(crate) fn start_from(config: &str, args: &[&str]) -> Result<Self> {
+    /// Starts a server or sentinel with `config` as its whole configuration file.
+    pub fn start_from(config: &str, args: &[&str]) -> Result<Self> {
         let dir = TempDir::with_prefix("lockrt-server-")?;
         fs::write(dir.path().join(CONFIG_FILE), config)?;
         let mut server = Self {

@@ -11,12 +11,15 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use redis::Value;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use self::slots::{Range, SLOTS, slot_of};
+use super::authority::Authority;
 use super::dial::{Account, Address, Peer};
+use super::health::HEARTBEAT;
 use super::info::Info;
 use super::majority::{collect_good, majority_of};
-use super::node::{Authority, HEARTBEAT, Node};
+use super::node::Node;
 use super::replicas::Shortfall;
 use super::{Context, Job, Topology, reconnect_pause};
 use crate::op::{Action, Failure, FailureKind};
@@ -42,6 +45,7 @@ pub(super) fn start(context: Arc<Context>, seeds: Vec<Address>) -> Arc<Cluster> 
         seeds,
         map,
         mapped,
+        survey: tokio::sync::Mutex::default(),
     });
     cluster.context.spawn(cluster.clone().follow());
     cluster
@@ -54,7 +58,12 @@ pub(super) struct Cluster {
     map: Mutex<Map>,
     /// The outcome of the attempts to read a first map.
     mapped: watch::Sender<Option<Result<(), Failure>>>,
+    /// The latest views of all nodes, and when they were asked for.
+    survey: tokio::sync::Mutex<Option<(Instant, Arc<[View]>)>>,
 }
+
+/// A node, and the slot map as it sees it.
+type View = (Address, Vec<Range>);
 
 struct Map {
     owners: Vec<Option<Arc<Node>>>,
@@ -92,7 +101,7 @@ impl Cluster {
             failures = failures.saturating_add(1);
         }
         self.mapped.send_replace(Some(Ok(())));
-        let mut refreshed = tokio::time::Instant::now();
+        let mut refreshed = Instant::now();
         loop {
             tokio::time::sleep(HEARTBEAT / 2).await;
             let troubled = {
@@ -101,7 +110,7 @@ impl Cluster {
                     || map.nodes.values().any(|node| node.address().is_none())
             };
             if (troubled || refreshed.elapsed() > MAP_REFRESH) && self.refresh().await.is_ok() {
-                refreshed = tokio::time::Instant::now();
+                refreshed = Instant::now();
             }
         }
     }
@@ -128,16 +137,12 @@ impl Cluster {
         Ok(())
     }
 
-    async fn views(
-        &self,
-        peers: &[Arc<Peer>],
-        needed: usize,
-    ) -> (Vec<(Address, Vec<Range>)>, Vec<Failure>) {
+    async fn views(&self, peers: &[Arc<Peer>], needed: usize) -> (Vec<View>, Vec<Failure>) {
         let questions: Vec<_> = peers.iter().map(|peer| self.view(peer)).collect();
         collect_good(questions, needed).await
     }
 
-    async fn view(&self, peer: &Peer) -> Result<(Address, Vec<Range>), Failure> {
+    async fn view(&self, peer: &Peer) -> Result<View, Failure> {
         let address = peer.address.clone();
         let answer: Vec<Value> = peer
             .ask(&self.context, redis::cmd("CLUSTER").arg("SLOTS"))
@@ -183,17 +188,25 @@ impl Cluster {
         map.peers = members.chain(&self.seeds).map(peer).collect();
     }
 
+    /// Asks every node. Shards that wait together share the answers, or a large cluster would be
+    /// asked once for each of them.
+    async fn survey(&self) -> Arc<[View]> {
+        let wanted = Instant::now();
+        let mut latest = self.survey.lock().await;
+        if let Some((_, views)) = latest.as_ref().filter(|(asked, _)| *asked >= wanted) {
+            return views.clone();
+        }
+        let asked = Instant::now();
+        let peers: Vec<_> = self.map().peers.values().cloned().collect();
+        let (views, _) = self.views(&peers, majority_of(peers.len())).await;
+        latest.insert((asked, views.into())).1.clone()
+    }
+
     /// Most primaries must answer, and no node may give `primary`'s slots to another. Its own
     /// replicas are asked too, because they are the first to know of a manual failover.
     async fn confirm(&self, primary: &Address) -> Result<(), Failure> {
-        let (peers, primaries) = {
-            let map = self.map();
-            (
-                map.peers.values().cloned().collect::<Vec<_>>(),
-                map.nodes.keys().cloned().collect::<Vec<_>>(),
-            )
-        };
-        let (views, _) = self.views(&peers, majority_of(peers.len())).await;
+        let views = self.survey().await;
+        let primaries = self.primaries();
         let answered = views
             .iter()
             .filter(|(asked, _)| primaries.contains(asked))
