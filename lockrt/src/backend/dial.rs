@@ -90,6 +90,23 @@ impl Dialer {
         })
     }
 
+    fn is_encrypted(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        false
+    }
+
+    /// As [`failure_of`], for the first command on a connection.
+    pub(super) fn first_failure(&self, address: &Address, error: &RedisError) -> Failure {
+        if error.is_connection_dropped() && !self.is_encrypted() {
+            return FailureKind::Down.because(format!(
+                "{address} hung up without an answer; if it wants TLS, start the URL with rediss://"
+            ));
+        }
+        failure_of(address, error)
+    }
+
     async fn stream(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
         match address {
             Address::Tcp(host, port) => {
@@ -151,6 +168,13 @@ pub(crate) struct DialError {
     pub(super) refused: bool,
 }
 
+impl From<Failure> for DialError {
+    fn from(failure: Failure) -> Self {
+        let refused = false;
+        Self { failure, refused }
+    }
+}
+
 impl From<DialError> for Failure {
     fn from(error: DialError) -> Self {
         error.failure
@@ -194,9 +218,13 @@ impl Context {
         handshake: impl FnOnce(RedisConnectionInfo, Box<dyn Stream>) -> F,
     ) -> Result<T, DialError> {
         let dialer = &self.settings.dialer;
-        let failed = |kind: FailureKind, cause: &dyn fmt::Display| DialError {
-            failure: kind.because(format!("cannot connect to {address}: {cause}")),
-            refused: false,
+        let failed = |kind: FailureKind, cause: &dyn fmt::Display| {
+            DialError::from(kind.because(format!("cannot connect to {address}: {cause}")))
+        };
+        let mut awaited = if dialer.is_encrypted() {
+            "no TLS handshake"
+        } else {
+            "no answer"
         };
         let attempt = async {
             let stream = dialer.stream(address).await.map_err(|error| {
@@ -213,6 +241,7 @@ impl Context {
                 }
             })?;
             // Only now, so that an outage does not flood the source of the credentials.
+            awaited = "got no credentials";
             let (credentials, database) = match account {
                 Account::Data => (dialer.credentials().await, dialer.database),
                 #[cfg(feature = "sentinel")]
@@ -233,6 +262,7 @@ impl Context {
                     login = login.set_username(username);
                 }
             }
+            awaited = "no answer";
             handshake(login, stream)
                 .await
                 .map_err(|error| match error.kind() {
@@ -241,20 +271,18 @@ impl Context {
                         FailureKind::Config,
                         &"authentication failed; check the user name and password",
                     ),
-                    _ if error.is_io_error() => failed(FailureKind::Down, &error),
+                    _ if error.is_io_error() => dialer.first_failure(address, &error).into(),
                     _ => failed(FailureKind::Config, &error),
                 })
         };
         let limit = dialer.connect_timeout;
-        let timed_out = |_| {
-            Err(failed(
+        let outcome = tokio::time::timeout(limit, attempt).await;
+        outcome.map_err(|_| {
+            failed(
                 FailureKind::Down,
-                &format_args!("no answer within {limit:?}"),
-            ))
-        };
-        tokio::time::timeout(limit, attempt)
-            .await
-            .unwrap_or_else(timed_out)
+                &format_args!("{awaited} within {limit:?}"),
+            )
+        })?
     }
 }
 
@@ -294,10 +322,7 @@ impl Peer {
         let answer = command
             .query_async(&mut connection.commands)
             .await
-            .map_err(|error| DialError {
-                failure: failure_of(&self.address, &error),
-                refused: false,
-            })?;
+            .map_err(|error| context.settings.dialer.first_failure(&self.address, &error))?;
         *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(connection);
         Ok(answer)
     }

@@ -29,10 +29,15 @@ impl Link {
             .cmd("INFO")
             .cmd("EVAL")
             .arg(wire::LOCK.source)
+            .arg(0)
+            .cmd("EVALSHA")
+            .arg(wire::LOCK.script.get_hash())
             .arg(0);
-        let answers = commands.send_packed_commands(&greeting, 0, 2).await;
+        let answers = commands
+            .send_packed_commands(&greeting, 0, greeting.len())
+            .await;
         let mut answers = answers
-            .map_err(|error| failure_of(address, &error))?
+            .map_err(|error| self.context.settings.dialer.first_failure(address, &error))?
             .into_iter()
             .map(Value::extract_error);
         let info = match answers.next() {
@@ -42,17 +47,19 @@ impl Link {
         };
         self.authority.vet(address, &info)?;
         ensure_primary(address, &info)?;
-        match answers.next() {
-            Some(Err(error)) if error.code() == Some("NOAUTH") => Err(FailureKind::Config.because(
-                format!("{address} wants authentication; put the password in the URL"),
-            )),
-            Some(Err(error)) if is_denial(&error) => Err(FailureKind::Config.because(format!(
-                "{address} denies EVAL, which every release needs; allow +eval +evalsha"
-            ))),
-            Some(Err(error)) if error.code() != Some("ERR") => Err(failure_of(address, &error)),
-            // Some hosted servers refuse a script without keys, and no other.
-            _ => Ok(info),
+        for error in answers.filter_map(Result::err) {
+            let cause = match error.code() {
+                Some("NOAUTH") => "wants authentication; put the password in the URL",
+                _ if is_denial(&error) => {
+                    "denies scripts, which every release needs; allow +eval +evalsha"
+                }
+                // Some hosted servers refuse a script without keys, and no other.
+                Some("ERR" | "NOSCRIPT") => continue,
+                _ => return Err(failure_of(address, &error)),
+            };
+            return Err(FailureKind::Config.because(format!("{address} {cause}")));
         }
+        Ok(info)
     }
 
     pub(super) async fn keep_alive(
@@ -150,4 +157,10 @@ fn ensure_primary(address: &Address, info: &Info) -> Result<(), Failure> {
         )));
     }
     Ok(())
+}
+
+/// Where `INFO` is denied, this is the only sign of a demotion. Redis 6.2 wraps a script's error.
+pub(super) fn is_read_only(answer: &Value) -> bool {
+    matches!(answer, Value::ServerError(error) if error.code() == "READONLY"
+        || error.details().is_some_and(|details| details.contains("-READONLY")))
 }

@@ -7,6 +7,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{Pipeline, Value};
 use tokio::sync::mpsc;
 
+use super::health::is_read_only;
 use super::link::Link;
 use super::wire::{self, Outcome, Step};
 use super::{Context, Job};
@@ -77,6 +78,10 @@ impl Lane {
             tokio::select! {
                 biased;
                 Some(values) = answers.next() => match values {
+                    Ok(values) if values.iter().any(is_read_only) => {
+                        self.finish_batch(link, values);
+                        return Some(FailureKind::Down.because("the server is a READONLY replica"));
+                    }
                     Ok(values) => self.finish_batch(link, values),
                     Err(error) if error.is_timeout() => {
                         let timeout = link.context.settings.timeout;

@@ -76,17 +76,17 @@ impl Sentinels {
             )
             .await;
         let fields: HashMap<String, String> = answer.map_err(|error| {
-            if error.failure.cause.contains("No such master") {
-                FailureKind::Config.because(format!(
-                    "the sentinel {} knows no primary named {:?}",
-                    peer.address, self.name
-                ))
+            let Failure { kind, cause } = error.failure;
+            let mistake = if cause.contains("No such master") {
+                format!("is a sentinel that knows no primary named {:?}", self.name)
+            } else if cause.contains("NOAUTH") {
+                "wants authentication; set sentinel_password or sentinel_credentials".into()
+            } else if cause.contains("unknown command") {
+                "is not a sentinel; list the sentinels, or start the URL with redis://".into()
             } else {
-                error.failure.kind.because(format!(
-                    "no answer from a sentinel: {}",
-                    error.failure.cause
-                ))
-            }
+                return kind.because(format!("no answer from a sentinel: {cause}"));
+            };
+            FailureKind::Config.because(format!("{} {mistake}", peer.address))
         })?;
         let view = || {
             let mut flags = fields.get("flags")?.split(',');

@@ -4,13 +4,14 @@
 use std::io;
 use std::sync::Arc;
 
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
 use super::dial::TlsFiles;
 
@@ -55,8 +56,31 @@ impl Tls {
         stream: TcpStream,
     ) -> io::Result<TlsStream<TcpStream>> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        self.0.connect(name, stream).await
+        let handshake = async {
+            let mut stream = self.0.connect(name, stream).await?;
+            await_acceptance(&mut stream).await?;
+            Ok(stream)
+        };
+        handshake.await.map_err(|error: io::Error| {
+            let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+            if !matches!(cause, Some(rustls::Error::AlertReceived(_))) {
+                return error;
+            }
+            let hint = "the server may want a client certificate, or a different one";
+            io::Error::new(error.kind(), format!("{error}; {hint}"))
+        })
     }
+}
+
+/// In TLS 1.3 the verdict on a client certificate comes after the handshake, where redis-rs would
+/// report it as a broken pipe. Any answer, even an error, shows that the connection was accepted.
+async fn await_acceptance(stream: &mut TlsStream<TcpStream>) -> io::Result<()> {
+    const MAX_ANSWER: u64 = 4096;
+    // If the server has hung up, its reason is still there to be read.
+    let _ = stream.write_all(b"*1\r\n$4\r\nPING\r\n").await;
+    let _ = stream.flush().await;
+    let mut answer = BufReader::new(stream.take(MAX_ANSWER));
+    answer.read_until(b'\n', &mut Vec::new()).await.map(drop)
 }
 
 fn certificates(pem: &[u8], name: &str) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -15,7 +15,7 @@ const MAX_KEYS_PER_SCRIPT: usize = 128;
 
 pub(crate) struct Lua {
     pub(crate) source: &'static str,
-    script: Script,
+    pub(super) script: Script,
 }
 
 macro_rules! lua {

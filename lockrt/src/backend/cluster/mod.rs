@@ -2,30 +2,28 @@
 //!
 //! Every operation names a single key, which is why all of them work while a slot is migrating.
 
+mod shard;
 mod slots;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt, select_ok};
 use redis::Value;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
+use self::shard::Shard;
 use self::slots::{Range, SLOTS, slot_of};
-use super::authority::Authority;
 use super::dial::{Account, Address, Peer};
 use super::health::HEARTBEAT;
-use super::info::Info;
 use super::majority::{collect_good, majority_of};
 use super::node::Node;
-use super::replicas::Shortfall;
-use super::{Context, Job, Topology, reconnect_pause};
-use crate::op::{Action, Failure, FailureKind};
+use super::{Context, Job, Recipient, Topology, reconnect_pause};
+use crate::op::{Action, Failure, FailureKind, Reply};
 use crate::time::Nanos;
 
-const MAX_REDIRECTS: u8 = 5;
 /// How many nodes are asked for the slot map at a time.
 const MAP_SOURCES: usize = 3;
 /// How often the map is read while every shard is up.
@@ -188,43 +186,22 @@ impl Cluster {
         map.peers = members.chain(&self.seeds).map(peer).collect();
     }
 
-    /// Asks every node. Shards that wait together share the answers, or a large cluster would be
-    /// asked once for each of them.
-    async fn survey(&self) -> Arc<[View]> {
-        let wanted = Instant::now();
-        let mut latest = self.survey.lock().await;
-        if let Some((_, views)) = latest.as_ref().filter(|(asked, _)| *asked >= wanted) {
-            return views.clone();
-        }
-        let asked = Instant::now();
-        let peers: Vec<_> = self.map().peers.values().cloned().collect();
-        let (views, _) = self.views(&peers, majority_of(peers.len())).await;
-        latest.insert((asked, views.into())).1.clone()
-    }
-
-    /// Most primaries must answer, and no node may give `primary`'s slots to another. Its own
-    /// replicas are asked too, because they are the first to know of a manual failover.
-    async fn confirm(&self, primary: &Address) -> Result<(), Failure> {
-        let views = self.survey().await;
-        let primaries = self.primaries();
-        let answered = views
-            .iter()
-            .filter(|(asked, _)| primaries.contains(asked))
-            .count();
-        let all_ranges = || views.iter().flat_map(|(_, ranges)| ranges);
-        let leads = |ranges: &[Range]| ranges.iter().any(|range| range.primary == *primary);
-        // A node that is receiving its first slot leads in nobody's view.
-        let agreed = views.iter().all(|(_, ranges)| leads(ranges))
-            || !all_ranges().any(|range| range.primary == *primary);
-        if answered >= majority_of(primaries.len())
-            && agreed
-            && !all_ranges().any(|range| range.replicas.contains(primary))
-        {
-            return Ok(());
-        }
-        Err(FailureKind::Down.because(format!(
-            "the cluster does not confirm that {primary} is a primary"
-        )))
+    /// The cluster is alive as long as any shard is.
+    fn ping(&self, map: &Map, job: Job) {
+        let ask = |node: &Arc<Node>| {
+            let (sender, reply) = oneshot::channel();
+            node.submit(vec![Job::new(job.op.clone(), Recipient::Request(sender))]);
+            reply.map(|reply| match reply {
+                Ok(Reply::Failed(failure)) => Err(failure),
+                Ok(reply) => Ok(reply),
+                Err(_) => Err(FailureKind::Down.because("shutting down")),
+            })
+        };
+        let (first, context) = (select_ok(map.nodes.values().map(ask)), self.context.clone());
+        self.context.spawn(async move {
+            let reply = first.await.map_or_else(Reply::Failed, |(reply, _)| reply);
+            context.answer([(job.recipient, reply)]);
+        });
     }
 
     fn route(&self, jobs: Vec<Job>) {
@@ -232,13 +209,11 @@ impl Cluster {
         let mut homeless = Vec::new();
         let mut map = self.map();
         for job in jobs {
-            let owner = match job.op.action {
-                Action::Ping => map
-                    .nodes
-                    .values()
-                    .max_by_key(|node| node.address().is_some()),
-                _ => map.owners[slot_of(&job.op.key)].as_ref(),
-            };
+            if matches!(job.op.action, Action::Ping) && !map.nodes.is_empty() {
+                self.ping(&map, job);
+                continue;
+            }
+            let owner = map.owners[slot_of(&job.op.key)].as_ref();
             match owner.map(|node| {
                 (
                     node,
@@ -323,59 +298,5 @@ impl Topology for Cluster {
 
     fn context(&self) -> &Arc<Context> {
         &self.context
-    }
-}
-
-struct Shard {
-    cluster: Weak<Cluster>,
-    address: Address,
-}
-
-impl Authority for Shard {
-    fn locate<'a>(&'a self, _: &'a Context) -> BoxFuture<'a, Result<Address, Failure>> {
-        Box::pin(async { Ok(self.address.clone()) })
-    }
-
-    fn confirm<'a>(
-        &'a self,
-        _: &'a Context,
-        primary: &'a Address,
-        _: &'a Shortfall,
-    ) -> BoxFuture<'a, Result<(), Failure>> {
-        Box::pin(async move {
-            let cluster = self
-                .cluster
-                .upgrade()
-                .ok_or_else(|| FailureKind::Down.because("shutting down"))?;
-            cluster.confirm(primary).await
-        })
-    }
-
-    fn vet(&self, _: &Address, _: &Info) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn can_group(&self, first: &str, next: &str) -> bool {
-        slot_of(first) == slot_of(next)
-    }
-
-    fn redirect(&self, context: &Context, mut job: Job, detail: &str, for_good: bool) {
-        let target = slots::parse_redirect(detail, &self.address)
-            .filter(|_| job.step.redirects < MAX_REDIRECTS);
-        let (Some(cluster), Some((slot, address))) = (self.cluster.upgrade(), target) else {
-            return context.fail(
-                [job],
-                &FailureKind::Down.because("the cluster's nodes disagree on where the key lives"),
-            );
-        };
-        let mut map = cluster.map();
-        let node = cluster.node(&mut map, &address);
-        if for_good {
-            (map.owners[slot], map.stale) = (Some(node.clone()), true);
-        }
-        drop(map);
-        job.step.asking = !for_good;
-        job.step.redirects += 1;
-        node.submit(vec![job]);
     }
 }

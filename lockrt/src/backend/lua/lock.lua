@@ -44,7 +44,7 @@ local function load(key, value)
   value = value or redis.pcall('GET', key)
   if type(value) ~= 'string' then
     if find(value.err, 'WRONGTYPE', 1, true) then return nil, 'data' end
-    error(value)
+    error(value.err)
   end
   local id, details = match(value, '^lockrt:1 (%S+) (.*)')
   if id then
@@ -95,7 +95,7 @@ local function save(lock)
   end
   if reply.err then
     -- Over maxmemory a script may go on once it has made a write that needs no memory.
-    if op == 'acquire' and not lock.known then error(reply) end
+    if op == 'acquire' and not lock.known then error(reply.err) end
     redis.call('PEXPIRE', lock.key, format('%d', math.max(lock.expiry - lock.now, 1)))
     redis.call('SET', lock.key, value, 'PX', left)
   end
