@@ -57,6 +57,9 @@ impl Guard {
         if now >= ticket.deadline() {
             let error = ticket.trouble().cloned().unwrap_or_else(|| guard.loss());
             telemetry::refused(ticket, &error, now.saturating_sub(began));
+            if ticket.was_refused_part_way() {
+                poll_fn(|cx| guard.poll_release(cx)).await;
+            }
             return Err(error);
         }
         guard.span = telemetry::granted(ticket, guard.key(), now.saturating_sub(began));

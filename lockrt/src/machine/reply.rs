@@ -197,7 +197,7 @@ impl Machine {
         }
     }
 
-    fn tell_releasers(&mut self, id: SeatId, outcome: Result<bool, &Failure>) {
+    pub(super) fn tell_releasers(&mut self, id: SeatId, outcome: Result<bool, &Failure>) {
         for call in std::mem::take(&mut self.seats[id].calls) {
             self.seat_was_released(call, id, outcome);
         }

@@ -362,6 +362,7 @@ impl Machine {
     }
 
     fn remove_seat(&mut self, id: SeatId) {
+        self.tell_releasers(id, Ok(true));
         let mut seat = self.seats.remove(id);
         self.timers.set(Timer::Seat(id), &mut seat.timer, NEVER);
         self.keys[seat.key].seats.retain(|other| *other != id);

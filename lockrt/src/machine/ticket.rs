@@ -89,6 +89,15 @@ impl Ticket {
         self.set_deadline(0);
     }
 
+    /// Whether the call may have taken some keys before a store that is up refused it another.
+    pub(crate) fn was_refused_part_way(&self) -> bool {
+        self.keys.len() > 1
+            && matches!(
+                self.trouble(),
+                Some(Error::Busy { .. } | Error::InvalidRequest { .. })
+            )
+    }
+
     pub(crate) fn trouble(&self) -> Option<&Error> {
         self.trouble.get().map(Box::as_ref)
     }

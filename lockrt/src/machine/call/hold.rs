@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{CallId, Place, Stage};
 use crate::Error;
-use crate::machine::{Machine, Notice, Progress, SeatId, Ticket};
+use crate::machine::{Machine, Name, Notice, Progress, SeatId, Ticket};
 use crate::op::{Failure, Token};
 use crate::time::{NEVER, Nanos, SECOND};
 
@@ -101,6 +101,7 @@ impl Machine {
                 self.seats[seat].stop_keeping_for(call.serial);
             }
         }
+        let refused = !entered && call.ticket.was_refused_part_way();
         self.calls[id].stage = Stage::Releasing;
         // One key at a time and in order, so that a waiter for the same keys can follow along.
         for part in 0..self.calls[id].parts.len() {
@@ -109,11 +110,15 @@ impl Machine {
                 _ => None,
             };
             self.vacate(id, part);
-            if !entered {
-                continue;
-            }
-            self.settle();
-            if let Some(seat) = held.filter(|&seat| self.is_leaving(seat)) {
+            let awaited = if entered {
+                self.settle();
+                held.filter(|&seat| self.is_leaving(seat))
+            } else if refused {
+                self.leaving_seat(&self.calls[id].parts[part].name)
+            } else {
+                None
+            };
+            if let Some(seat) = awaited {
                 self.seats[seat].calls.push(id);
                 self.calls[id].parts[part].place = Place::Seated(seat);
             }
@@ -128,6 +133,11 @@ impl Machine {
             self.now.saturating_add(self.rules.timeout),
         );
         self.notify(id, Notice::Ended);
+    }
+
+    fn leaving_seat(&self, name: &Name) -> Option<SeatId> {
+        let seats = &self.keys[*self.names.get(name)?].seats;
+        seats.iter().copied().rfind(|&seat| self.is_leaving(seat))
     }
 
     /// The store answered the release of one of the call's seats. `Ok(false)`: it was not ours.
