@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 
 use super::dial::Address;
 use super::info::Info;
-use super::replicas::Shortfall;
+use super::shortfall::Shortfall;
 use super::{Context, Job};
 use crate::op::{Failure, FailureKind};
 

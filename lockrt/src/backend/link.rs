@@ -146,6 +146,7 @@ impl Link {
             });
         }
 
+        let greeted = context.engine.now();
         let server = (address.clone(), info.get("run_id").map(str::to_owned));
         let unchanged = server.1.is_some() && history.server.as_ref() == Some(&server);
         let mut replicas = if history.server.as_ref() == Some(&server) {
@@ -166,7 +167,7 @@ impl Link {
                 let uptime = uptime
                     .filter(|_| !saw_it_down && *previous == address)
                     .unwrap_or(0);
-                history.quarantined_until = now
+                history.quarantined_until = greeted
                     + QUARANTINE.saturating_sub(uptime.saturating_sub(1).saturating_mul(SECOND));
             }
             tracing::info!(server = %address, same_server = unchanged, "reconnected");

@@ -18,6 +18,7 @@ pub(crate) mod quorum;
 mod replicas;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+mod shortfall;
 mod standalone;
 #[cfg(feature = "tls")]
 mod tls;

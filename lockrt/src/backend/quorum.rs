@@ -14,7 +14,7 @@ use super::dial::Address;
 use super::info::Info;
 use super::majority::{Tally, collect, collect_good, majority_of};
 use super::node::Node;
-use super::replicas::Shortfall;
+use super::shortfall::Shortfall;
 use super::standalone::Unmanaged;
 use super::{Context, Job, Recipient, Topology};
 use crate::op::{Action, Failure, FailureKind, Op, Reply};

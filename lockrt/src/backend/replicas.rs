@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::dial::{Address, failure_of, is_denial};
 use super::info::Info;
 use super::link::Link;
+use super::shortfall::Shortfall;
 use crate::op::{Failure, FailureKind};
 
 /// A replica that has been silent for this many seconds counts as dead.
@@ -30,13 +31,6 @@ pub(super) struct Replicas {
     required: Option<usize>,
     known: Vec<Address>,
     short_since: Option<Instant>,
-}
-
-/// The replicas that a primary has lost.
-#[derive(Default)]
-pub(super) struct Shortfall {
-    pub(super) missing: Vec<Address>,
-    pub(super) lasted: Duration,
 }
 
 impl Replicas {
@@ -62,7 +56,14 @@ impl Replicas {
         // The replicas are counted first, so a promotion that took one away is already known.
         if self.required.is_none() {
             link.authority
-                .confirm(&link.context, primary, &Shortfall::default())
+                .confirm(
+                    &link.context,
+                    primary,
+                    &Shortfall {
+                        remaining: count,
+                        ..Shortfall::default()
+                    },
+                )
                 .await?;
         }
         if self.required.is_none_or(|required| count > required) {
@@ -111,7 +112,12 @@ impl Replicas {
             if lasted < SETTLING {
                 return Ok(());
             }
-            let shortfall = Shortfall { missing, lasted };
+            let shortfall = Shortfall {
+                remaining: count,
+                missing,
+                lasted,
+                lineage: info.get("master_replid").map(str::to_owned),
+            };
             if let Err(doubt) = link
                 .authority
                 .confirm(&link.context, primary, &shortfall)

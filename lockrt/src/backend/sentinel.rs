@@ -1,18 +1,24 @@
 //! Finds the primary through its sentinels, and takes their word on whether it still is one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
 
 use super::Context;
 use super::authority::Authority;
 use super::dial::{Account, Address, Peer};
 use super::majority::{collect_good, majority_of};
-use super::replicas::Shortfall;
+use super::shortfall::Shortfall;
 use super::standalone::Single;
 use crate::Credentials;
 use crate::op::{Failure, FailureKind};
+
+/// A sentinel pings its primary once a second. A new connection waits this long for news of that.
+const PING_ROUND: Duration = Duration::from_millis(1500);
+const PING_POLL: Duration = Duration::from_millis(100);
 
 pub(super) fn start(
     context: Arc<Context>,
@@ -28,6 +34,7 @@ pub(super) fn start(
             peers,
             name,
             last_view: Mutex::default(),
+            unlisted_warning: Once::new(),
         }),
     )
 }
@@ -37,6 +44,7 @@ struct Sentinels {
     name: String,
     /// The view that was last acted on.
     last_view: Mutex<Option<View>>,
+    unlisted_warning: Once,
 }
 
 /// What one sentinel believes.
@@ -49,6 +57,11 @@ struct View {
     up: bool,
     /// The sentinel is leading a failover.
     replacing: bool,
+    /// The time since the primary last answered the sentinel.
+    silence: Duration,
+    /// Dead ones included.
+    replicas: usize,
+    other_sentinels: usize,
 }
 
 impl Sentinels {
@@ -66,6 +79,28 @@ impl Sentinels {
             Some(failure) if views.is_empty() => Err(failure),
             _ => Ok(views),
         }
+    }
+
+    /// The views in which `primary` is up. Fails if any sentinel is replacing it, or knows a later one.
+    async fn backers(&self, context: &Context, primary: &Address) -> Result<Vec<View>, Failure> {
+        let mut views = self.views(context).await?;
+        if views
+            .iter()
+            .any(|view| view.other_sentinels >= self.peers.len())
+        {
+            self.unlisted_warning.call_once(|| {
+                tracing::warn!(server = %primary, "the URL does not list every sentinel, so a failover can go unseen");
+            });
+        }
+        let newest = |views: &[View]| views.iter().map(|view| view.epoch).max();
+        let newest_of_all = newest(&views);
+        views.retain(|view| view.primary == *primary);
+        if newest(&views) < newest_of_all || views.iter().any(|view| view.replacing) {
+            return Err(FailureKind::Down
+                .because(format!("the sentinels are replacing the primary {primary}")));
+        }
+        views.retain(|view| view.up);
+        Ok(views)
     }
 
     async fn view(&self, context: &Context, peer: &Peer) -> Result<View, Failure> {
@@ -95,6 +130,9 @@ impl Sentinels {
                 epoch: fields.get("config-epoch")?.parse().ok()?,
                 up: !flags.clone().any(|flag| flag.ends_with("_down")),
                 replacing: flags.any(|flag| flag.contains("failover")),
+                silence: Duration::from_millis(fields.get("last-ok-ping-reply")?.parse().ok()?),
+                replicas: fields.get("num-slaves")?.parse().ok()?,
+                other_sentinels: fields.get("num-other-sentinels")?.parse().ok()?,
             })
         };
         view().ok_or_else(|| {
@@ -130,30 +168,35 @@ impl Authority for Sentinels {
         })
     }
 
-    /// A majority must see the primary up, and none may be replacing it or know of a later one.
     fn confirm<'a>(
         &'a self,
         context: &'a Context,
         primary: &'a Address,
-        _: &'a Shortfall,
+        shortfall: &'a Shortfall,
     ) -> BoxFuture<'a, Result<(), Failure>> {
         Box::pin(async move {
-            let views = self.views(context).await?;
-            let backers = || views.iter().filter(|view| view.primary == *primary);
-            let epoch = backers().map(|view| view.epoch).max();
-            let superseded = views.iter().any(|view| Some(view.epoch) > epoch);
-            let confirming = backers().filter(|view| view.up).count();
-            let cause = if superseded || backers().any(|view| view.replacing) {
-                format!("the sentinels are replacing the primary {primary}")
-            } else if confirming < majority_of(self.peers.len()) {
-                format!(
-                    "only {confirming} of {} sentinels confirm that {primary} is the primary",
-                    self.peers.len()
-                )
-            } else {
-                return Ok(());
-            };
-            Err(FailureKind::Down.because(cause))
+            let (began, needed) = (Instant::now(), majority_of(self.peers.len()));
+            let connecting = shortfall.lasted.is_zero();
+            loop {
+                let lasted = shortfall.lasted + began.elapsed();
+                let backers = self.backers(context, primary).await?;
+                // Whatever took a replica away may have cut the primary off from the sentinels too,
+                // and they say so only after `down-after-milliseconds`.
+                let sure = |view: &&View| {
+                    view.silence < lasted || (connecting && view.replicas <= shortfall.remaining)
+                };
+                let confirming = backers.iter().filter(sure).count();
+                if confirming >= needed {
+                    return Ok(());
+                }
+                if !connecting || backers.len() < needed || lasted >= PING_ROUND {
+                    return Err(FailureKind::Down.because(format!(
+                        "only {confirming} of {} sentinels confirm that {primary} is the primary",
+                        self.peers.len()
+                    )));
+                }
+                sleep(PING_POLL).await;
+            }
         })
     }
 }

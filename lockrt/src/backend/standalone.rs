@@ -1,22 +1,16 @@
 //! One primary, at an address that is fixed or that an authority gives.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join_all};
 
 use super::authority::Authority;
-use super::dial::{Account, Address, Peer};
-use super::info::Info;
+use super::dial::Address;
 use super::node::Node;
-use super::replicas::Shortfall;
+use super::shortfall::{Fate, Shortfall};
 use super::{Context, Job, Topology};
 use crate::op::{Failure, FailureKind};
 use crate::time::Nanos;
-
-/// A replica that cannot be reached may be dead, or promoted beyond a partition. After this long
-/// it is taken for dead, or losing a machine would stop locking for good.
-const SILENT_REPLICA: Duration = Duration::from_secs(30);
 
 pub(super) fn start(context: Arc<Context>, address: Address) -> Arc<Single> {
     Single::start(context, Arc::new(Unmanaged(address)))
@@ -72,27 +66,23 @@ impl Authority for Unmanaged {
         _: &'a Address,
         shortfall: &'a Shortfall,
     ) -> BoxFuture<'a, Result<(), Failure>> {
-        let given_up = shortfall.lasted >= SILENT_REPLICA;
-        let not_promoted = move |replica: &'a Address| async move {
-            let peer = Peer::new(replica.clone(), Account::Data);
-            match peer
-                .ask(context, redis::cmd("INFO").arg("replication"))
-                .await
-                .map(Info)
-            {
-                Ok(info) if info.is_replica() => Ok(()),
-                Ok(_) => Err(FailureKind::Down.because(format!("{replica} has been promoted"))),
-                Err(error) if error.refused || given_up => Ok(()),
-                Err(error) => Err(error.failure),
-            }
+        let out_of_the_way = move |replica: &'a Address| async move {
+            let fate = match shortfall.fate_of(context, replica).await {
+                Fate::Gone => return Ok(()),
+                Fate::Promoted => "has been promoted",
+                _ if shortfall.is_stale() => return Ok(()),
+                Fate::Stranded | Fate::Silent => "could be promoted",
+            };
+            Err(FailureKind::Down.because(format!("{replica} {fate}")))
         };
         Box::pin(async move {
-            if shortfall.missing.is_empty() && !shortfall.lasted.is_zero() && !given_up {
+            if shortfall.missing.is_empty() && !shortfall.lasted.is_zero() && !shortfall.is_stale()
+            {
                 return Err(
                     FailureKind::Down.because("without INFO, the lost replica cannot be asked")
                 );
             }
-            try_join_all(shortfall.missing.iter().map(not_promoted))
+            try_join_all(shortfall.missing.iter().map(out_of_the_way))
                 .await
                 .map(drop)
         })

@@ -2,16 +2,17 @@
 
 use std::sync::{Arc, Weak};
 
-use futures_util::future::BoxFuture;
-use tokio::time::Instant;
+use futures_util::future::{BoxFuture, join, join_all};
+use tokio::time::{Instant, timeout};
 
 use super::slots::{self, Range, slot_of};
 use super::{Cluster, View};
 use crate::backend::authority::Authority;
 use crate::backend::dial::Address;
+use crate::backend::health::HEARTBEAT;
 use crate::backend::info::Info;
 use crate::backend::majority::majority_of;
-use crate::backend::replicas::Shortfall;
+use crate::backend::shortfall::{Fate, Shortfall};
 use crate::backend::{Context, Job, Topology};
 use crate::op::{Failure, FailureKind};
 
@@ -29,16 +30,28 @@ impl Authority for Shard {
 
     fn confirm<'a>(
         &'a self,
-        _: &'a Context,
+        context: &'a Context,
         primary: &'a Address,
-        _: &'a Shortfall,
+        shortfall: &'a Shortfall,
     ) -> BoxFuture<'a, Result<(), Failure>> {
         Box::pin(async move {
             let cluster = self
                 .cluster
                 .upgrade()
                 .ok_or_else(|| FailureKind::Down.because("shutting down"))?;
-            cluster.confirm(primary).await
+            // The other nodes go on naming a primary that they have lost, until their time-out.
+            let stranded = |replica| async move {
+                let fate = timeout(HEARTBEAT, shortfall.fate_of(context, replica)).await;
+                matches!(fate, Ok(Fate::Stranded))
+            };
+            let asking = join_all(shortfall.missing.iter().map(stranded));
+            let (stranded, confirmed) = join(asking, cluster.confirm(primary)).await;
+            if stranded.contains(&true) && !shortfall.is_stale() {
+                return Err(
+                    FailureKind::Down.because("a replica is cut off, and could be promoted")
+                );
+            }
+            confirmed
         })
     }
 

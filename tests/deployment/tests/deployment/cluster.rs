@@ -18,6 +18,7 @@ trials![
     everything_survives_a_takeover,
     everything_survives_a_killed_primary,
     a_dead_shard_stalls_no_other,
+    a_frozen_or_killed_replica_stops_its_shard_only_briefly,
     any_key_text_works,
     keys_are_taken_across_slots_all_or_none,
     mistaken_urls_name_the_remedy,
@@ -76,7 +77,7 @@ async fn everything_survives_a_planned_failover() -> Result<()> {
 /// The replica promotes itself without the primary's consent, and without its last writes.
 async fn everything_survives_a_takeover() -> Result<()> {
     survive(|_, old, heir| {
-        lose_last_writes(old);
+        cut_replication(old, BEYOND_A_DEAD_REPLICA);
         heir.run(&["CLUSTER", "FAILOVER", "TAKEOVER"])
     })
     .await
@@ -84,7 +85,7 @@ async fn everything_survives_a_takeover() -> Result<()> {
 
 async fn everything_survives_a_killed_primary() -> Result<()> {
     survive(|_, old, _| {
-        lose_last_writes(old);
+        cut_replication(old, Duration::from_millis(300));
         old.kill();
         old.relay().refuse();
         Ok(())
@@ -92,9 +93,9 @@ async fn everything_survives_a_killed_primary() -> Result<()> {
     .await
 }
 
-fn lose_last_writes(primary: &Node) {
+fn cut_replication(primary: &Node, lasting: Duration) {
     primary.relay().freeze_peer(Peer::Replica);
-    std::thread::sleep(Duration::from_millis(300));
+    std::thread::sleep(lasting);
 }
 
 /// `fail_over` is given the primary of the locks' slot, and its replica.
@@ -148,6 +149,22 @@ async fn a_dead_shard_stalls_no_other() -> Result<()> {
     hand_over(&first, &hasty, "{b}killed").await?;
     dead.restart_empty()?;
     hand_over(&first, &hasty, "{a}back").await
+}
+
+async fn a_frozen_or_killed_replica_stops_its_shard_only_briefly() -> Result<()> {
+    let cluster = Cluster::start(2, 1, Links::Direct)?;
+    let locker = connect(&cluster.url()).await?;
+    let replica_for = |key| {
+        cluster
+            .replicas_of(cluster.primary_of(key)?)
+            .pop()
+            .context("no replica")
+    };
+    replica_for("a")?.freeze()?;
+    replica_for("b")?.kill();
+    let resume = |key| locker.lock(key).wait(BRIEFLY).run(async {});
+    tokio::try_join!(resume("a"), resume("b"))?;
+    Ok(())
 }
 
 async fn any_key_text_works() -> Result<()> {

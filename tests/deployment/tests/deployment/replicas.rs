@@ -48,12 +48,7 @@ async fn a_killed_replica_stops_locking_only_briefly() -> Result<()> {
         .acquire()
         .await?;
     group.replicas()[0].kill();
-    // Less than a silent replica is waited for.
-    locker
-        .lock("next")
-        .wait(Duration::from_secs(25))
-        .run(async {})
-        .await?;
+    locker.lock("next").wait(BRIEFLY).run(async {}).await?;
     assert!(held.is_held());
 
     group.replicas()[1].freeze()?;
@@ -72,9 +67,9 @@ async fn a_primary_whose_replica_was_promoted_grants_nothing() -> Result<()> {
     taker.await_grants(5).await?;
 
     old.relay().freeze_peer(Peer::Replica);
-    taker.await_attempts(1).await?;
+    tokio::time::sleep(BEYOND_A_DEAD_REPLICA).await;
     new.run(&["REPLICAOF", "NO", "ONE"])?;
-    taker.await_attempts(6).await?;
+    taker.await_attempts(3).await?;
     let current = connect(&new.public_url()).await?;
     taker.assert_excludes(&current).await?;
     assert!(fence(&hold(&current, "fresh").await?).await? > ahead);

@@ -12,12 +12,13 @@ use crate::support::*;
 trials![
     a_primary_cut_off_with_a_client_admits_no_second_holder,
     without_acknowledgement_that_partition_does_admit_one,
+    a_primary_that_only_clients_can_reach_grants_nothing,
     a_killed_primary_admits_no_second_holder,
     a_killed_primary_admits_no_second_holder_where_info_is_denied,
     a_manual_failover_with_one_replica_admits_no_second_holder,
     a_manual_failover_with_two_replicas_admits_no_second_holder,
     a_frozen_or_killed_replica_stops_locking_only_briefly,
-    locking_goes_on_without_the_sentinels,
+    locking_goes_on_with_sentinels_unlisted_or_gone,
     sentinels_have_credentials_of_their_own,
     mistaken_urls_name_the_remedy,
 ];
@@ -69,6 +70,38 @@ async fn cut_off_primary(replica_ack: bool) -> Result<(Sentinel, Taker, Locker)>
     ))
     .await?;
     Ok((deployment, taker, outsider))
+}
+
+/// The sentinels answer, and are slow to call the primary down.
+async fn a_primary_that_only_clients_can_reach_grants_nothing() -> Result<()> {
+    let config = format!("sentinel down-after-milliseconds {} 6000", Sentinel::NAME);
+    let deployment = Sentinel::watch(
+        Replicated::start(1, Links::Relayed)?,
+        1,
+        Links::Direct,
+        &config,
+        &[],
+    )?;
+    let early = Taker::start(&connect(&deployment.url()).await?, "early");
+    early.await_grants(5).await?;
+
+    let old = deployment.primary()?;
+    old.relay().freeze_peer(Peer::Sentinel);
+    old.relay().freeze_peer(Peer::Replica);
+    old.run(&["CLIENT", "KILL", "TYPE", "replica"])?;
+    let late = Taker::start(&Locker::builder(deployment.url()).connect_lazy()?, "late");
+    assert_all_survive([early, late], deployment.await_successor(old)?).await
+}
+
+/// The takers must get locks again, and `successor` must have every lock that they ever got.
+async fn assert_all_survive(takers: [Taker; 2], successor: &Node) -> Result<()> {
+    let rival = connect(&successor.public_url()).await?;
+    for taker in takers {
+        taker.await_grants(5).await?;
+        taker.assert_excludes(&rival).await?;
+        taker.assert_holds_all();
+    }
+    Ok(())
 }
 
 async fn a_killed_primary_admits_no_second_holder() -> Result<()> {
@@ -146,29 +179,24 @@ async fn fail_over_by_hand(
     let late = Taker::start(&Locker::builder(deployment.url()).connect_lazy()?, "late");
 
     deployment.await_successor(&deployment.nodes()[0])?;
-    let rival = connect(&heir.public_url()).await?;
-    for taker in [early, late] {
-        taker.await_grants(5).await?;
-        taker.assert_excludes(&rival).await?;
-        taker.assert_holds_all();
-    }
-    Ok(())
+    assert_all_survive([early, late], heir).await
 }
 
 async fn a_frozen_or_killed_replica_stops_locking_only_briefly() -> Result<()> {
     let deployment = Sentinel::start(1, 2, Links::Direct)?;
     let locker = connect(&deployment.url()).await?;
-    // Less than a silent replica is waited for without sentinels.
-    let soon = std::time::Duration::from_secs(25);
     deployment.nodes()[1].freeze()?;
-    locker.lock("frozen").wait(soon).run(async {}).await?;
+    locker.lock("frozen").wait(BRIEFLY).run(async {}).await?;
     deployment.nodes()[2].kill();
-    locker.lock("killed").wait(soon).run(async {}).await?;
+    locker.lock("killed").wait(BRIEFLY).run(async {}).await?;
     Ok(())
 }
 
-async fn locking_goes_on_without_the_sentinels() -> Result<()> {
+async fn locking_goes_on_with_sentinels_unlisted_or_gone() -> Result<()> {
     let deployment = Sentinel::start(3, 1, Links::Direct)?;
+    let (one, primary) = (deployment.sentinels()[0].address(), &deployment.nodes()[0]);
+    connect(&format!("redis+sentinel://{one}/{}", Sentinel::NAME)).await?;
+    assert!(log::warnings(primary, "every sentinel") > 0);
     deployment.sentinels()[2].freeze()?;
     let (first, second) = pair(|| Locker::builder(deployment.url())).await?;
     hand_over(&first, &second, "one is gone").await?;

@@ -16,6 +16,10 @@ use tokio::task::JoinHandle;
 
 /// A lease or time-out that outlasts every test.
 pub(crate) const LONG: Duration = Duration::from_secs(300);
+/// Longer than it takes to give up a replica that is known to be dead.
+pub(crate) const BEYOND_A_DEAD_REPLICA: Duration = Duration::from_secs(6);
+/// Shorter than it takes to give up a replica that might be promoted.
+pub(crate) const BRIEFLY: Duration = Duration::from_secs(25);
 
 /// The first outcome other than `Unavailable`.
 pub(crate) async fn persist<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
