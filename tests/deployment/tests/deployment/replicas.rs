@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use lockrt::{Error, Locker};
-use testbed::{Links, Peer, Relay, Replicated, Server, Trap, wait_until};
+use testbed::{Direction, Links, Peer, Relay, Replicated, Server, Trap, wait_until};
 
 use crate::support::exercise::{SHORT, fence, outlive_lease};
 use crate::support::taker::Taker;
@@ -140,7 +140,10 @@ async fn a_restart_is_waited_out_where_info_is_denied() -> Result<()> {
 }
 
 async fn restart_without_data(server: &Server) -> Result<()> {
-    let (first, second) = pair(|| Locker::builder(server.url())).await?;
+    // The holder is further away, so the waiter is the first to find the server empty.
+    let relay = Relay::start(server.port())?;
+    relay.delay(Direction::Both, Duration::from_millis(75));
+    let (first, second) = (connect(&relay.url()).await?, connect(&server.url()).await?);
     let held = hold(&first, "key").await?;
     let token = fence(&held).await?;
     let waiter = enqueue(&second, server, "", "key")?;
