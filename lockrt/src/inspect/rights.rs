@@ -85,8 +85,12 @@ pub(super) async fn check(
                 severity,
             )
         } else {
-            let effect = "keys under the prefix are denied, so fence(), shared results and perhaps locks fail";
-            (format!("~{}", glob(server.prefix, "*")), effect, Problem)
+            let effect = "lockrt's own keys are denied, so fence() and shared results fail";
+            (
+                format!("~{}", glob(server.prefix, "lockrt:*")),
+                effect,
+                Warning,
+            )
         };
         match missing.iter_mut().find(|(known, ..)| *known == effect) {
             Some((.., rules)) if rules.contains(&rule) => {}
