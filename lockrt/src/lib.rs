@@ -48,6 +48,8 @@ mod error;
 pub mod inspect;
 mod machine;
 mod op;
+#[cfg(test)]
+mod simulation;
 mod telemetry;
 mod time;
 

@@ -374,10 +374,13 @@ impl Machine {
         let seat = &mut self.seats[id];
         let key = &self.keys[seat.key];
         let kept = seat.kept_until.saturating_sub(now);
+        let first_lease = seat.terms.ttl.max(seat.terms.min_hold);
         let (verb, lease) = match seat.phase {
-            Phase::Asking => (Verb::Acquire, seat.terms.ttl.max(seat.terms.min_hold)),
+            Phase::Asking => (Verb::Acquire, first_lease),
             // A fixed lease is only looked at, so that a loss is still noticed after a restart.
             Phase::Held(_) if seat.terms.fixed && kept <= seat.longest_lease => (Verb::Renew, 0),
+            // While its call gathers other keys, all of `min_hold` is yet to come.
+            Phase::Held(_) if seat.kept_until == 0 => (Verb::Renew, first_lease),
             Phase::Held(_) => (Verb::Renew, seat.terms.ttl.max(kept)),
             Phase::Leaving { .. } => (Verb::Release, kept),
             Phase::Lost => return None,

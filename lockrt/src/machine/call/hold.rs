@@ -81,6 +81,16 @@ impl Machine {
         self.notify(id, Notice::Lost);
     }
 
+    /// A lost call keeps its siblings out until it is let go of, because calls inside it may still
+    /// hold those of its keys that were not lost.
+    pub(super) fn give_up_keys(&mut self, id: CallId) {
+        for part in 0..self.calls[id].parts.len() {
+            if !self.calls[id].parts[part].name.is_nested() {
+                self.vacate(id, part);
+            }
+        }
+    }
+
     /// The keys and tokens that a hold rests on in the store, while it lasts.
     pub(crate) fn tokens(&self, ticket: &Arc<Ticket>) -> Option<Vec<(Arc<str>, Token)>> {
         let seats = self.holding(ticket)?.seats().map(|seat| &self.seats[seat]);

@@ -106,7 +106,7 @@ impl Machine {
             Stage::Gathering { patient: false } => self.time_out(id),
             Stage::Resting => self.start_try(id),
             Stage::Holding => self.hold_timer_fired(id),
-            Stage::Over => self.vacate_from(id, 0),
+            Stage::Over => self.give_up_keys(id),
             Stage::Releasing => self.stop_awaiting_release(id),
         }
     }
