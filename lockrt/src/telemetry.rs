@@ -36,7 +36,7 @@ pub(crate) fn released(ticket: &Ticket, held: impl FnOnce() -> Nanos) {
 pub(crate) fn notice(notice: Notice, ticket: &Ticket, key: &str) {
     let error = || ticket.trouble().map(tracing::field::display);
     match notice {
-        Notice::Progressed | Notice::Ended => {}
+        Notice::Progressed => {}
         Notice::Lost => {
             tracing::warn!(target: "lockrt", ?key, error = error(), "lock lost");
             count("lockrt_lost_total", ticket);

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use tracing::Span;
 
 use super::request::Checked;
-use crate::engine::{Engine, Input, Sender};
+use crate::engine::{Input, Sender};
 use crate::machine::{Progress, Ticket};
 use crate::time::Nanos;
 use crate::{Error, Lease, telemetry};
@@ -47,11 +47,7 @@ impl Guard {
         let (mut guard, began) = Self::begin(request, outer);
         let Lease { locker, ticket } = &guard.lease;
         let engine = locker.engine();
-        engine
-            .watch(poll_fn(|cx| {
-                Engine::poll_progress(ticket, Progress::Answered, cx)
-            }))
-            .await;
+        engine.answered(ticket).await;
 
         let now = engine.now();
         if now >= ticket.deadline() {
@@ -111,7 +107,8 @@ impl Guard {
 
     pub(super) fn poll_release(&mut self, cx: &Context<'_>) -> Poll<()> {
         self.start_release(Sender::Caller);
-        Engine::poll_progress(&self.lease.ticket, Progress::Finished, cx)
+        self.engine()
+            .poll_progress(&self.lease.ticket, Progress::Finished, cx)
     }
 
     fn start_release(&mut self, sender: Sender) {
@@ -130,6 +127,9 @@ impl Guard {
                 entered,
             },
         );
+        if sender == Sender::Caller {
+            engine.spin_for_release(ticket);
+        }
         if let Some(granted_at) = self.granted_at {
             telemetry::released(ticket, || engine.now().saturating_sub(granted_at));
         }

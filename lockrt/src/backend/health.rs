@@ -14,7 +14,7 @@ use super::wire;
 use crate::op::{Failure, FailureKind};
 
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
-/// An idle locker skips all but one in this many heartbeats.
+/// A locker that holds nothing skips all but one in this many heartbeats.
 const IDLE_HEARTBEATS: u32 = 4;
 
 impl Link {
@@ -89,7 +89,7 @@ impl Link {
             beat = (beat + 1) % IDLE_HEARTBEATS;
             if beat != 0
                 && replicas.required() == 0
-                && self.context.engine.step(|machine| machine.is_idle())
+                && !self.context.engine.step(|machine| machine.holds_any())
             {
                 continue;
             }

@@ -65,8 +65,11 @@ pub(crate) trait Topology: Send + Sync {
     /// The servers that hold locks at present.
     fn primaries(&self) -> Vec<Address>;
 
-    /// Whether a handoff of `key` to a place written at `written` needs no confirmation.
-    fn trusts_handoff(&self, key: &str, written: Nanos) -> bool;
+    /// For a place written at this time or later, a handoff of `key` needs no confirmation.
+    /// `None` if `announcer` is not the server that has the key.
+    fn trusts_handoffs_from(&self, _announcer: &Address, _key: &str) -> Option<Nanos> {
+        None
+    }
 
     /// The key of the counter from which the fencing tokens for `key` are drawn.
     fn fence_counter(&self, _key: &str) -> String {
@@ -135,7 +138,8 @@ impl Context {
 
     /// Delivers replies, locking the machine once for all of them.
     fn answer(&self, replies: impl IntoIterator<Item = (Recipient, Reply)>) {
-        let mut for_seats = Vec::new();
+        let replies = replies.into_iter();
+        let mut for_seats = Vec::with_capacity(replies.size_hint().0);
         for (recipient, reply) in replies {
             match recipient {
                 Recipient::Seat(seat) => for_seats.push((seat, reply)),

@@ -78,7 +78,18 @@ impl Node {
     }
 
     /// A place written before this connection was fit to grant may be on another server.
-    pub(super) fn trusts_handoff(&self, written: Nanos) -> bool {
-        matches!(*self.standing.borrow(), Standing::Up { grants_from, replicas: 0, .. } if written >= grants_from)
+    pub(super) fn trusts_handoffs_from(&self, announcer: &Address) -> Option<Nanos> {
+        match &*self.standing.borrow() {
+            Standing::Up {
+                address,
+                grants_from,
+                replicas,
+            } if address == announcer => Some(if *replicas == 0 {
+                *grants_from
+            } else {
+                crate::time::NEVER
+            }),
+            _ => None,
+        }
     }
 }

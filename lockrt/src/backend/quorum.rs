@@ -18,7 +18,6 @@ use super::shortfall::Shortfall;
 use super::standalone::Unmanaged;
 use super::{Context, Job, Recipient, Topology};
 use crate::op::{Action, Failure, FailureKind, Op, Reply};
-use crate::time::Nanos;
 
 /// How long a vote without a winner stays open for a slow minority.
 const VOTING_GRACE: Duration = Duration::from_millis(20);
@@ -80,10 +79,6 @@ impl Topology for Quorum {
 
     fn primaries(&self) -> Vec<Address> {
         self.addresses.clone()
-    }
-
-    fn trusts_handoff(&self, _: &str, _: Nanos) -> bool {
-        false
     }
 
     fn context(&self) -> &Arc<Context> {

@@ -43,8 +43,8 @@ impl Topology for Single {
         self.node.address().into_iter().collect()
     }
 
-    fn trusts_handoff(&self, _: &str, written: Nanos) -> bool {
-        self.node.trusts_handoff(written)
+    fn trusts_handoffs_from(&self, announcer: &Address, _: &str) -> Option<Nanos> {
+        self.node.trusts_handoffs_from(announcer)
     }
 
     fn context(&self) -> &Arc<Context> {

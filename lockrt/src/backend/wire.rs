@@ -191,9 +191,14 @@ impl Wire {
                 token, lease_ms, ..
             } if is_plain_set(action, step) => {
                 let owner = self.owner(token, buffer);
-                with(command("SET"), &|set| {
-                    set.arg(&**key).arg(owner).arg("NX").arg("PX").arg(lease_ms)
-                })
+                let mut set = Cmd::with_capacity(6, 17 + key.len() + owner.len());
+                set.arg("SET")
+                    .arg(&**key)
+                    .arg(owner)
+                    .arg("NX")
+                    .arg("PX")
+                    .arg(lease_ms);
+                set
             }
             Action::Acquire {
                 kind,

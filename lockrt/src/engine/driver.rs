@@ -79,7 +79,9 @@ impl Engine {
         let (started, engine) = std::sync::mpsc::channel();
         let drive = move || {
             let (stopping, running) = watch::channel(());
-            match runtime::Builder::new_current_thread().enable_all().build() {
+            let mut builder = runtime::Builder::new_current_thread();
+            // All the work is one task, and sockets must be read even if it never runs out.
+            match builder.enable_all().event_interval(2).build() {
                 Ok(runtime) => {
                     runtime.block_on(async {
                         let (engine, topology) = Self::assemble(settings, running);
@@ -157,6 +159,8 @@ impl Engine {
         };
         let (finish, finished) = oneshot::channel::<()>();
         let (pumped, driven) = (self.clone(), self.clone());
+        let relaying = self.clone();
+        tasks.spawn(async move { relaying.relay.0.back_up().await });
         tasks.spawn(async move {
             pumped.pump(&*topology).await;
             pumped.mailbox.close();
@@ -171,6 +175,7 @@ impl Engine {
         });
         let _ = finished.await;
         tasks.stop();
+        self.relay.0.pass_on();
     }
 
     /// Sends the machine's operations and runs its timers.
@@ -188,7 +193,8 @@ impl Engine {
             if rearm {
                 state.armed = next;
             }
-            let armed = state.armed;
+            let (armed, more) = (state.armed, state.machine.has_ops());
+            self.spin.0.set_lone(state.machine.has_lone_call());
             self.mailbox
                 .set_wanted(state.machine.ops_in_flight() >= BUSY);
             drop(state);
@@ -200,7 +206,7 @@ impl Engine {
             if let Some(at) = self.instant(armed).filter(|_| rearm) {
                 sleep.as_mut().reset(at);
             }
-            if armed != NEVER && sleep.as_mut().poll(cx).is_ready() {
+            if (armed != NEVER && sleep.as_mut().poll(cx).is_ready()) || more {
                 cx.waker().wake_by_ref();
             }
             if finished {
@@ -213,8 +219,11 @@ impl Engine {
     }
 }
 
+/// Half of the calls at most, so that the server works on one half while callers work on the other.
 fn take_jobs(machine: &mut Machine) -> Vec<Job> {
-    let ops = std::iter::from_fn(|| machine.poll_op());
-    ops.map(|(seat, op)| Job::new(op, Recipient::Seat(seat)))
-        .collect()
+    let share = (machine.call_count() / 2).clamp(4, 512);
+    let mut jobs = Vec::with_capacity(share.min(machine.ops_waiting()));
+    let ops = std::iter::from_fn(|| machine.poll_op()).take(share);
+    jobs.extend(ops.map(|(seat, op)| Job::new(op, Recipient::Seat(seat))));
+    jobs
 }

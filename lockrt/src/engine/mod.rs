@@ -6,6 +6,8 @@
 mod driver;
 mod mailbox;
 mod memory;
+mod relay;
+mod spin;
 mod tasks;
 
 use std::future::poll_fn;
@@ -19,6 +21,8 @@ pub(crate) use self::driver::Driver;
 pub(crate) use self::mailbox::Input;
 use self::mailbox::Mailbox;
 use self::memory::Memory;
+use self::relay::Relay;
+use self::spin::Spin;
 use crate::machine::{Machine, Notice, Notices, Progress, Rules, Store, Ticket};
 use crate::op::{Action, FailureKind, Op, Reply};
 use crate::time::{NEVER, Nanos, nanos};
@@ -31,6 +35,8 @@ pub(crate) struct Engine {
     epoch: Instant,
     state: Padded<Mutex<State>>,
     mailbox: Mailbox,
+    relay: Padded<Relay>,
+    spin: Padded<Spin>,
     backing: Backing,
 }
 
@@ -38,6 +44,11 @@ pub(crate) struct Engine {
 #[derive(Default)]
 #[repr(align(128))]
 struct Padded<T>(T);
+
+/// Nothing that runs under these mutexes leaves their contents broken by a panic.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 struct State {
     machine: Machine,
@@ -102,6 +113,8 @@ impl Engine {
             epoch,
             state,
             mailbox: Mailbox::default(),
+            relay: Padded::default(),
+            spin: Padded::default(),
             backing,
         })
     }
@@ -163,6 +176,7 @@ impl Engine {
         );
         let stirred = machine.has_ops() || next < state.armed || finished;
         let sends = sender == Sender::Caller && machine.has_ops() && machine.ops_in_flight() == 0;
+        self.spin.0.set_lone(machine.has_lone_call());
         if matches!(self.backing, Backing::Memory(_)) {
             state.armed = next;
         }
@@ -192,18 +206,53 @@ impl Engine {
     }
 
     fn deliver(&self, notices: Notices) {
+        let relays = notices.len() >= relay::WORTHWHILE && self.driver().is_some();
+        let mut relayed = Vec::with_capacity(if relays { notices.len() } else { 0 });
         for (notice, ticket) in notices {
+            if relays && notice == Notice::Progressed {
+                relayed.push(ticket);
+                continue;
+            }
             if matches!(notice, Notice::Progressed | Notice::Lost) {
                 ticket.waker.wake();
             }
-            if ticket.deadline() == 0 {
+            if notice == Notice::Lost {
                 ticket.ended.notify_waiters();
             }
             telemetry::notice(notice, &ticket, self.shown(&ticket.keys[0]));
         }
+        if relays {
+            relayed.reverse();
+            self.relay.0.wake(relayed);
+        }
     }
 
-    pub(crate) fn poll_progress(ticket: &Ticket, progress: Progress, cx: &Context<'_>) -> Poll<()> {
+    /// Waits for a call to be granted or refused.
+    pub(crate) async fn answered(self: &Arc<Self>, ticket: &Ticket) {
+        if self.spin.0.is_due() {
+            // Other tasks get to make their calls first, or none would ever find company.
+            tokio::task::yield_now().await;
+            self.spin.0.until(|| ticket.has_reached(Progress::Answered));
+        }
+        self.watch(poll_fn(|cx| {
+            self.poll_progress(ticket, Progress::Answered, cx)
+        }))
+        .await;
+    }
+
+    pub(crate) fn spin_for_release(&self, ticket: &Ticket) {
+        if self.spin.0.is_due() {
+            self.spin.0.until(|| ticket.has_reached(Progress::Finished));
+        }
+    }
+
+    pub(crate) fn poll_progress(
+        &self,
+        ticket: &Ticket,
+        progress: Progress,
+        cx: &Context<'_>,
+    ) -> Poll<()> {
+        self.relay.0.pass_on();
         if !ticket.has_reached(progress) {
             ticket.waker.register(cx.waker());
         }

@@ -13,6 +13,8 @@ pub(super) type KeyId = usize;
 
 /// How many permits of one key are asked for at a time.
 const MAX_ASKS: usize = 16;
+const SPARE_QUEUES: usize = 512;
+const SPARE_QUEUE_LEN: usize = 4;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Name {
@@ -41,14 +43,14 @@ pub(super) struct Key {
     pub(super) taken: bool,
     /// Refusals in a row.
     pub(super) refusals: u32,
+    /// Who had the key at the last refusal.
+    pub(super) rival: u64,
     /// Why the last operation on this key failed, if it did.
     pub(super) failure: Option<Failure>,
-    /// While this is set, no new seat is asked for.
-    timer: Nanos,
 }
 
 #[derive(Clone, Copy)]
-struct Waiter {
+pub(super) struct Waiter {
     call: CallId,
     part: usize,
     patient: bool,
@@ -87,8 +89,8 @@ impl Machine {
                 seats: SmallVec::new(),
                 taken: false,
                 refusals: 0,
+                rival: 0,
                 failure: None,
-                timer: NEVER,
             })
         });
         let occupant = self.occupants(id, false).next();
@@ -97,6 +99,9 @@ impl Machine {
             return Err(kind.disagreement(theirs.permits()));
         }
         let key = &mut self.keys[id];
+        if key.queue.capacity() == 0 {
+            key.queue = self.spare_queues.pop().unwrap_or_default();
+        }
         key.queue.push_back(Waiter {
             call,
             part,
@@ -149,14 +154,9 @@ impl Machine {
         }
     }
 
+    /// No new seat is asked for before `until`.
     pub(super) fn pause_asking(&mut self, id: KeyId, until: Nanos) {
-        self.timers
-            .set(Timer::Key(id), &mut self.keys[id].timer, until);
-    }
-
-    pub(super) fn key_timer_fired(&mut self, id: KeyId) {
-        self.keys[id].timer = NEVER;
-        self.unsettled.push(id);
+        self.timers.set(Timer::Key(id), until);
     }
 
     /// Brings every changed key to a state in which nothing more can be decided.
@@ -195,6 +195,10 @@ impl Machine {
 
     /// Lets go of seats that nobody sits on, and of asks that nobody waits for.
     fn give_back_seats(&mut self, id: KeyId) {
+        let idle = |&seat: &SeatId| self.seats[seat].is_asking() || self.seats[seat].is_vacant();
+        if !self.keys[id].seats.iter().any(idle) {
+            return;
+        }
         let head = self.head_terms(id);
         let mut wanted = head.map_or(0, |terms| self.seats_wanted(id, terms, false));
         let unwanted = |&seat: &SeatId| {
@@ -221,7 +225,7 @@ impl Machine {
         if blocked && key.impatient > 0 {
             return self.refuse_impatient(id, None, |_| true);
         }
-        if key.timer != NEVER || self.reopen_readers(id, terms) {
+        if self.timers.is_set(Timer::Key(id)) || self.reopen_readers(id, terms) {
             return;
         }
         // A place in the queue can be taken behind our own release. A mere try must wait for it.
@@ -247,10 +251,15 @@ impl Machine {
         if !key.queue.is_empty() {
             return;
         }
-        key.queue
-            .shrink_to(if key.seats.is_empty() { usize::MAX } else { 4 });
+        // Most keys are waited for once, so their queues' memory goes round.
+        let queue = std::mem::take(&mut key.queue);
+        if (1..=SPARE_QUEUE_LEN).contains(&queue.capacity())
+            && self.spare_queues.len() < SPARE_QUEUES
+        {
+            self.spare_queues.push(queue);
+        }
         key.refusals = 0;
-        self.timers.set(Timer::Key(id), &mut key.timer, NEVER);
+        self.timers.set(Timer::Key(id), NEVER);
         if key.seats.is_empty() {
             self.names.remove(&self.keys.remove(id).name);
         }

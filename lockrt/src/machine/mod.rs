@@ -20,14 +20,14 @@ mod seat;
 mod ticket;
 mod timers;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
 use smallvec::SmallVec;
 
 pub(crate) use self::call::{Ask, CallId};
-use self::key::{Key, KeyId, Name};
+use self::key::{Key, KeyId, Name, Waiter};
 use self::outbox::Outbox;
 pub(crate) use self::seat::{SeatId, Terms};
 pub(crate) use self::ticket::{Progress, Ticket};
@@ -43,7 +43,8 @@ pub(crate) struct Machine {
     calls: Slab<call::Call>,
     seats: Slab<seat::Seat>,
     keys: Slab<Key>,
-    names: HashMap<Name, KeyId>,
+    names: HashMap<Name, KeyId, foldhash::fast::RandomState>,
+    spare_queues: Vec<VecDeque<Waiter>>,
     /// Keys that changed, and whose queues have yet to be looked at.
     unsettled: Vec<KeyId>,
     timers: Timers,
@@ -51,6 +52,7 @@ pub(crate) struct Machine {
     notices: Notices,
     /// Whether handoffs are announced to this locker. If not, its waiters poll.
     listening: bool,
+
     closed: bool,
 }
 
@@ -79,8 +81,7 @@ pub(crate) type Notices = SmallVec<[(Notice, Arc<Ticket>); 2]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Notice {
     Progressed,
-    /// The caller has let go, and the release is under way.
-    Ended,
+
     Lost,
     /// The loss came to light only when the lock was released.
     LostUnnoticed,
@@ -99,7 +100,8 @@ impl Machine {
             calls: Slab::new(),
             seats: Slab::new(),
             keys: Slab::new(),
-            names: HashMap::new(),
+            names: HashMap::default(),
+            spare_queues: Vec::new(),
             unsettled: Vec::new(),
             timers: Timers::default(),
             outbox: Outbox::default(),
@@ -116,7 +118,7 @@ impl Machine {
             match timer {
                 Timer::Call(id) => self.call_timer_fired(id),
                 Timer::Seat(id) => self.seat_timer_fired(id),
-                Timer::Key(id) => self.key_timer_fired(id),
+                Timer::Key(id) => self.unsettled.push(id),
             }
             self.settle();
         }
@@ -137,6 +139,7 @@ impl Machine {
         self.settle();
     }
 
+    /// Nothing falls due before this time.
     pub(crate) fn next_timer(&self) -> Nanos {
         self.timers.next()
     }
@@ -148,6 +151,10 @@ impl Machine {
     /// Whether nothing is held, awaited or left to release.
     pub(crate) fn is_idle(&self) -> bool {
         self.keys.is_empty()
+    }
+
+    pub(crate) fn holds_any(&self) -> bool {
+        self.seats.iter().any(|(_, seat)| seat.is_held())
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -171,8 +178,9 @@ impl Machine {
             self.calls = Slab::new();
             self.seats = Slab::new();
             self.keys = Slab::new();
-            self.names = HashMap::new();
+            self.names = HashMap::default();
             self.unsettled = Vec::new();
+            self.timers = Timers::default();
             self.outbox = Outbox::default();
         }
     }

@@ -19,12 +19,25 @@ pub(super) struct Outbox {
 
 impl Machine {
     pub(crate) fn has_ops(&self) -> bool {
-        let outbox = &self.outbox;
-        outbox.in_flight < MAX_IN_FLIGHT && !(outbox.upkeep.is_empty() && outbox.asks.is_empty())
+        self.outbox.in_flight < MAX_IN_FLIGHT && self.ops_waiting() > 0
+    }
+
+    /// An upper bound.
+    pub(crate) fn ops_waiting(&self) -> usize {
+        self.outbox.upkeep.len() + self.outbox.asks.len()
     }
 
     pub(crate) fn ops_in_flight(&self) -> usize {
         self.outbox.in_flight
+    }
+
+    /// Whether there is just one call, and it is about to get an answer from the store.
+    pub(crate) fn has_lone_call(&self) -> bool {
+        self.calls.len() == 1 && (self.outbox.in_flight > 0 || self.has_ops())
+    }
+
+    pub(crate) fn call_count(&self) -> usize {
+        self.calls.len()
     }
 
     /// The next operation to send. Its lease counts from the machine's present time.

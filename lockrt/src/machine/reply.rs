@@ -33,6 +33,7 @@ impl Machine {
                 _ => true,
             };
             let queued = matches!(reply, Reply::Queued { .. });
+
             seat.stored |= may_hold || queued || self.rules.store == Store::Voting;
             if may_hold {
                 seat.longest_lease = seat
@@ -101,11 +102,19 @@ impl Machine {
                     return self.seats[id].retire(self.now);
                 }
                 self.keys[key].taken = true;
-                let lapse_ms = if let Reply::Busy { lapse_ms, .. } = *reply {
-                    lapse_ms
-                } else {
-                    NEVER
-                };
+                let mut lapse_ms = NEVER;
+                if let Reply::Busy {
+                    lapse_ms: left,
+                    holder,
+                } = *reply
+                {
+                    lapse_ms = left;
+                    // A key that changes hands is free now and then, and worth trying often.
+                    let key = &mut self.keys[key];
+                    if std::mem::replace(&mut key.rival, holder) != holder {
+                        key.refusals = key.refusals.min(2);
+                    }
+                }
                 self.poll_again(id, lapse_ms.saturating_add(1).saturating_mul(MILLI));
             }
         }

@@ -13,7 +13,7 @@ pub(super) const PLACE_LEASE: Nanos = SECOND;
 /// For this long, a seat serves the calls that were waiting when its turn began.
 const TURN: Nanos = 50 * MILLI;
 /// For this long it also serves calls that came later, which spreads the cost of a handoff.
-const TURN_FOR_NEWCOMERS: Nanos = MILLI / 4;
+const TURN_FOR_NEWCOMERS: Nanos = 3 * MILLI / 20;
 
 /// What a seat is asked for. Only calls with the same terms can share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,6 @@ pub(super) struct Seat {
     /// Operations in a row that did not move the seat on.
     pub(super) tries: u32,
     pub(super) posted: bool,
-    timer: Nanos,
 }
 
 #[derive(Clone, Copy)]
@@ -163,7 +162,8 @@ impl Seat {
         let limit = if serial <= turn.last_serial {
             TURN
         } else {
-            TURN_FOR_NEWCOMERS
+            // Each permit carries only its share of the calls.
+            (TURN_FOR_NEWCOMERS * Nanos::from(terms.kind.permits())).min(TURN)
         };
         // A crash must cost no more than the new call's `ttl`.
         let can_change_ttl =
@@ -201,7 +201,6 @@ impl Machine {
             next_op: self.now,
             tries: 0,
             posted: false,
-            timer: NEVER,
         });
         self.keys[key].seats.push(id);
         if local {
@@ -318,8 +317,7 @@ impl Machine {
     }
 
     pub(super) fn seat_timer_fired(&mut self, id: SeatId) {
-        let seat = &mut self.seats[id];
-        seat.timer = NEVER;
+        let seat = &self.seats[id];
         if seat.is_held() && seat.valid_until() <= self.now {
             let cause = match &self.keys[seat.key].failure {
                 _ if seat.terms.fixed => "its fixed lease (max_hold) ran out".to_owned(),
@@ -357,14 +355,13 @@ impl Machine {
                 timer = timer.min(seat.next_op);
             }
         }
-        self.timers
-            .set(Timer::Seat(id), &mut self.seats[id].timer, timer);
+        self.timers.set(Timer::Seat(id), timer);
     }
 
     fn remove_seat(&mut self, id: SeatId) {
         self.tell_releasers(id, Ok(true));
-        let mut seat = self.seats.remove(id);
-        self.timers.set(Timer::Seat(id), &mut seat.timer, NEVER);
+        let seat = self.seats.remove(id);
+        self.timers.set(Timer::Seat(id), NEVER);
         self.keys[seat.key].seats.retain(|other| *other != id);
         self.unsettled.push(seat.key);
     }
@@ -394,6 +391,7 @@ impl Machine {
                     Store::Queueing => Waiting::Queue { stamp: now / MILLI },
                     _ => Waiting::Poll,
                 };
+
                 let hopeful = !seat.stored && key.refusals == 0 && key.seats.len() == 1;
                 let (token, kind) = (seat.token, seat.terms.kind);
                 Action::Acquire {

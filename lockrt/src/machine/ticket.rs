@@ -87,6 +87,7 @@ impl Ticket {
     /// Ends the hold in the eyes of its leases, ahead of the machine.
     pub(crate) fn let_go(&self) {
         self.set_deadline(0);
+        self.ended.notify_waiters();
     }
 
     /// Whether the call may have taken some keys before a store that is up refused it another.

@@ -281,10 +281,10 @@ impl Topology for Cluster {
         self.map().nodes.keys().cloned().collect()
     }
 
-    fn trusts_handoff(&self, key: &str, written: Nanos) -> bool {
+    fn trusts_handoffs_from(&self, announcer: &Address, key: &str) -> Option<Nanos> {
         self.map().owners[slot_of(key)]
-            .as_ref()
-            .is_some_and(|node| node.trusts_handoff(written))
+            .as_ref()?
+            .trusts_handoffs_from(announcer)
     }
 
     /// The counter shares the lock's slot, and so its fate.

@@ -142,7 +142,6 @@ impl Machine {
             Stage::Releasing,
             self.now.saturating_add(self.rules.timeout),
         );
-        self.notify(id, Notice::Ended);
     }
 
     fn leaving_seat(&self, name: &Name) -> Option<SeatId> {

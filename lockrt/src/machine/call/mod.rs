@@ -36,7 +36,6 @@ pub(super) struct Call {
     pub(super) tried_at: Nanos,
     retried: u32,
     ends_at: Nanos,
-    timer: Nanos,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,9 +98,7 @@ impl Call {
 
 impl Machine {
     pub(super) fn call_timer_fired(&mut self, id: CallId) {
-        let call = &mut self.calls[id];
-        call.timer = crate::time::NEVER;
-        match call.stage {
+        match self.calls[id].stage {
             Stage::Gathering { patient: true } => self.run_out_of_patience(id),
             Stage::Gathering { patient: false } => self.time_out(id),
             Stage::Resting => self.start_try(id),
@@ -112,9 +109,8 @@ impl Machine {
     }
 
     fn enter_stage(&mut self, id: CallId, stage: Stage, timer: Nanos) {
-        let call = &mut self.calls[id];
-        call.stage = stage;
-        self.timers.set(Timer::Call(id), &mut call.timer, timer);
+        self.calls[id].stage = stage;
+        self.timers.set(Timer::Call(id), timer);
     }
 
     /// Takes the parts from `first` on out of their queues and seats.

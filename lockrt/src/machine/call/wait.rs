@@ -35,7 +35,6 @@ impl Machine {
             tried_at: self.now,
             retried: 0,
             ends_at: NEVER,
-            timer: NEVER,
         };
         let id = self.calls.insert(call);
         self.calls[id].ticket.set_call(id);
