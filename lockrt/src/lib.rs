@@ -49,6 +49,8 @@ pub mod inspect;
 mod machine;
 mod op;
 #[cfg(test)]
+mod seeds;
+#[cfg(test)]
 mod simulation;
 mod telemetry;
 mod time;

@@ -2,6 +2,7 @@
 //!
 //! Every operation names one key, and is safe to repeat and to reorder.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use crate::Error;
@@ -46,14 +47,14 @@ pub(crate) enum Action {
     /// Reads a string and the time that it has left.
     Fetch,
     /// Stores a result, unless the key holds one that does not start with `replaces`.
+    /// Without `replaces`, it is stored in any case.
     #[cfg(feature = "single-flight")]
     Put {
-        replaces: Arc<[u8]>,
+        replaces: Option<Arc<[u8]>>,
         value: Arc<[u8]>,
         life_ms: u64,
     },
-    #[cfg(feature = "single-flight")]
-    Delete,
+
     /// Ends every hold of a lock, leaving each lease to run out or be given back.
     Revoke,
     Ping,
@@ -164,6 +165,15 @@ impl FailureKind {
 }
 
 impl Failure {
+    /// Of several servers' failures, the one to report: a fault in the set-up before a passing one,
+    /// and a doubt before a certainty.
+    pub(crate) fn worst<F: Borrow<Self>>(failures: impl IntoIterator<Item = F>) -> Option<F> {
+        failures.into_iter().max_by_key(|failure| {
+            let kind = failure.borrow().kind;
+            (!kind.is_passing(), kind == FailureKind::Doubt)
+        })
+    }
+
     pub(crate) fn to_error(&self, key: &str) -> Error {
         let (key, cause) = (key.to_owned(), self.cause.to_string());
         match self.kind {

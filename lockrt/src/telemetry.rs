@@ -6,6 +6,22 @@ use crate::Error;
 use crate::machine::{Notice, Ticket};
 use crate::time::Nanos;
 
+/// For events on the driver's thread. A subscriber can panic, as `fmt` does on a closed pipe, and
+/// that must not end renewals.
+pub(crate) fn contained(report: impl FnOnce()) {
+    drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(
+        report,
+    )));
+}
+
+/// A `tracing` event at the given level, [`contained`].
+macro_rules! log {
+    ($level:ident, $($event:tt)*) => {
+        $crate::telemetry::contained(|| tracing::$level!(target: "lockrt", $($event)*))
+    };
+}
+pub(crate) use log;
+
 pub(crate) fn wait_span(key: &str) -> Span {
     tracing::debug_span!(target: "lockrt", "lock.wait", ?key)
 }

@@ -1,8 +1,10 @@
 //! What a topology knows about a primary that the primary cannot know itself.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 
-use super::dial::Address;
+use super::address::Address;
 use super::info::Info;
 use super::shortfall::Shortfall;
 use super::{Context, Job};
@@ -19,6 +21,9 @@ pub(super) trait Authority: Send + Sync {
         primary: &'a Address,
         shortfall: &'a Shortfall,
     ) -> BoxFuture<'a, Result<(), Failure>>;
+
+    /// Tells of the primary's present replicas, whenever they change.
+    fn meet_replicas(&self, _: &Arc<Context>, _: &[Address], _lineage: Option<&str>) {}
 
     /// Refuses a server that does not belong in this topology.
     fn vet(&self, address: &Address, info: &Info) -> Result<(), Failure> {

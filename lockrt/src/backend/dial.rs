@@ -2,42 +2,21 @@
 
 use std::fmt;
 use std::io;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, select_ok};
 use redis::aio::{MultiplexedConnection, PubSub};
-use redis::{AsyncConnectionConfig, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError};
+use redis::{AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
 use super::Context;
+use super::address::Address;
+
 use crate::op::{Failure, FailureKind};
 use crate::{Credentials, Error};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Address {
-    Tcp(Arc<str>, u16),
-    Unix(PathBuf),
-}
-
-impl Address {
-    pub(crate) fn tcp(host: &str, port: u16) -> Self {
-        Self::Tcp(host.trim_matches(['[', ']']).into(), port)
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
-}
 
 pub(crate) type CredentialSource =
     Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials, String>> + Send + Sync>;
@@ -110,7 +89,13 @@ impl Dialer {
     async fn stream(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
         match address {
             Address::Tcp(host, port) => {
-                let stream = TcpStream::connect((&**host, *port)).await?;
+                // All at once, or a silent address would use up the time of those after it.
+                let found = tokio::net::lookup_host((&**host, *port)).await?;
+                let attempts: Vec<_> = found.map(|at| Box::pin(TcpStream::connect(at))).collect();
+                if attempts.is_empty() {
+                    return Err(io::ErrorKind::AddrNotAvailable.into());
+                }
+                let (stream, _) = select_ok(attempts).await?;
                 stream.set_nodelay(true)?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
@@ -266,6 +251,10 @@ impl Context {
             handshake(login, stream)
                 .await
                 .map_err(|error| match error.kind() {
+                    // redis-rs takes every error in answer to `AUTH` for a failed login.
+                    _ if error.to_string().contains("max number of clients") => {
+                        failed(FailureKind::Down, &"the server has reached maxclients")
+                    }
                     // The server's own words may repeat the password.
                     ErrorKind::AuthenticationFailed => failed(
                         FailureKind::Config,
@@ -283,48 +272,6 @@ impl Context {
                 &format_args!("{awaited} within {limit:?}"),
             )
         })?
-    }
-}
-
-/// A server that is asked a question now and then, over a connection that is opened on demand.
-pub(crate) struct Peer {
-    pub(crate) address: Address,
-    account: Account,
-    idle: Mutex<Option<Connection>>,
-}
-
-impl Peer {
-    pub(crate) fn new(address: Address, account: Account) -> Self {
-        Self {
-            address,
-            account,
-            idle: Mutex::new(None),
-        }
-    }
-
-    pub(crate) async fn ask<T: FromRedisValue>(
-        &self,
-        context: &Context,
-        command: &redis::Cmd,
-    ) -> Result<T, DialError> {
-        let idle = self
-            .idle
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
-        let still_open = |mut idle: Connection| {
-            (idle.closed.try_recv() == Err(oneshot::error::TryRecvError::Empty)).then_some(idle)
-        };
-        let mut connection = match idle.and_then(still_open) {
-            Some(connection) => connection,
-            None => context.connect(&self.address, &self.account).await?,
-        };
-        let answer = command
-            .query_async(&mut connection.commands)
-            .await
-            .map_err(|error| context.settings.dialer.first_failure(&self.address, &error))?;
-        *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(connection);
-        Ok(answer)
     }
 }
 

@@ -6,7 +6,8 @@ use redis::Value;
 use redis::aio::MultiplexedConnection;
 use tokio::time::sleep;
 
-use super::dial::{Address, failure_of, is_denial};
+use super::address::Address;
+use super::dial::{failure_of, is_denial};
 use super::info::Info;
 use super::link::{Link, Standing};
 use super::replicas::Replicas;
@@ -32,7 +33,10 @@ impl Link {
             .arg(0)
             .cmd("EVALSHA")
             .arg(wire::LOCK.script.get_hash())
-            .arg(0);
+            .arg(0)
+            .cmd("PEXPIRE")
+            .arg(format!("{}lockrt:probe", self.context.settings.prefix))
+            .arg(1);
         let answers = commands
             .send_packed_commands(&greeting, 0, greeting.len())
             .await;
@@ -47,6 +51,14 @@ impl Link {
         };
         self.authority.vet(address, &info)?;
         ensure_primary(address, &info)?;
+        // A cluster node that has just started refuses every key for a while. Until that is over,
+        // holders cannot find out what it has lost, so their time to do so must not start.
+        if let Some(Err(error)) = answers.next_back()
+            && error.code() == Some("CLUSTERDOWN")
+            && !error.to_string().contains("slot not served")
+        {
+            return Err(failure_of(address, &error));
+        }
         for error in answers.filter_map(Result::err) {
             let cause = match error.code() {
                 Some("NOAUTH") => "wants authentication; put the password in the URL",

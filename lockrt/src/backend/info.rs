@@ -1,6 +1,6 @@
 //! The parts of a server's `INFO` that matter to locks.
 
-use super::dial::Address;
+use super::address::Address;
 
 /// Empty where `INFO` is denied.
 #[derive(Default)]
@@ -10,6 +10,8 @@ pub(crate) struct Replica {
     pub(crate) address: Address,
     /// Seconds since its last acknowledgement, which it sends every second.
     pub(crate) lag: u64,
+    /// It has acknowledged nothing yet, as while it loads its first copy of the data.
+    pub(crate) is_new: bool,
 }
 
 impl Info {
@@ -21,6 +23,11 @@ impl Info {
 
     pub(crate) fn is_replica(&self) -> bool {
         matches!(self.get("role"), Some("slave" | "replica"))
+    }
+
+    /// The replication id, which a primary's copies share.
+    pub(crate) fn lineage(&self) -> Option<&str> {
+        self.get("master_replid")
     }
 
     /// `standalone`, `sentinel` or `cluster`.
@@ -47,7 +54,13 @@ impl Info {
             };
             let address = Address::tcp(field("ip")?, field("port")?.parse().ok()?);
             let lag = field("lag").and_then(|lag| lag.parse().ok()).unwrap_or(0);
-            (field("state")? == "online").then_some(Replica { address, lag })
+            let is_new =
+                field("offset") == Some("0") && self.get("master_repl_offset") != Some("0");
+            (field("state")? == "online").then_some(Replica {
+                address,
+                lag,
+                is_new,
+            })
         };
         Some(self.0.lines().filter_map(replica).collect())
     }

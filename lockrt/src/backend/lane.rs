@@ -201,7 +201,7 @@ impl Lane {
                     Outcome::Reply(reply) => {
                         let took_effect = matches!(
                             reply,
-                            Reply::Granted | Reply::Held { .. } | Reply::Number(_)
+                            Reply::Granted | Reply::Held { .. } | Reply::Number(_) | Reply::Done
                         );
                         let doubt = unreplicated
                             .clone()
@@ -232,10 +232,13 @@ impl Lane {
 
 /// Each of these writes whenever it succeeds, which is what `WAIT` needs in order to cover it.
 fn must_be_replicated(action: &Action) -> bool {
-    matches!(
-        action,
-        Action::Acquire { .. } | Action::Renew { .. } | Action::Draw { .. }
-    )
+    match action {
+        Action::Acquire { .. } | Action::Renew { .. } | Action::Draw { .. } => true,
+        // A failover must not undo an invalidation.
+        #[cfg(feature = "single-flight")]
+        Action::Put { replaces, .. } => replaces.is_none(),
+        _ => false,
+    }
 }
 
 fn shortfall(required: usize, answer: Option<Value>) -> Option<Failure> {

@@ -8,13 +8,15 @@ use futures_util::future::{join, try_join};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::address::Address;
 use super::authority::Authority;
-use super::dial::{Account, Address, Connection};
+use super::dial::{Account, Connection};
 use super::health::HEARTBEAT;
 use super::lane::Lane;
 use super::replicas::Replicas;
 use super::{Context, reconnect_pause};
 use crate::op::{Failure, FailureKind};
+use crate::telemetry::log;
 use crate::time::{Nanos, SECOND};
 
 /// How long holders get to find out that a server has lost their locks.
@@ -100,7 +102,7 @@ impl Link {
                     else {
                         return;
                     };
-                    tracing::warn!(server = %address, cause = %lost.cause, "connection lost");
+                    log!(warn, server = %address, cause = %lost.cause, "connection lost");
                     failure = FailureKind::Down
                         .because(format!("lost the connection to {address}: {}", lost.cause));
                     lanes
@@ -142,14 +144,21 @@ impl Link {
         let info = self.greet(&address, commands).await?;
         if let Some(policy) = info.evicting_policy() {
             context.eviction_warning.call_once(|| {
-                tracing::warn!(server = %address, policy, "the eviction policy can drop held locks; set maxmemory-policy to noeviction");
+                log!(warn, server = %address, policy, "the eviction policy can drop held locks; set maxmemory-policy to noeviction");
             });
         }
 
         let greeted = context.engine.now();
         let server = (address.clone(), info.get("run_id").map(str::to_owned));
         let unchanged = server.1.is_some() && history.server.as_ref() == Some(&server);
-        let mut replicas = if history.server.as_ref() == Some(&server) {
+        // A count that is carried over a restart needs no confirmation for holders to wait for.
+        let had_replicas =
+            |(previous, _): &(Address, _)| *previous == address && history.replicas.required() > 0;
+        let mut replicas = if history
+            .server
+            .as_ref()
+            .is_some_and(|known| *known == server || had_replicas(known))
+        {
             history.replicas.clone()
         } else {
             Replicas::default()
@@ -160,17 +169,20 @@ impl Link {
         let now = context.engine.now();
         if let Some((previous, _)) = history.server.as_ref() {
             if !unchanged {
-                // A restart that happened unseen may be long past. The uptime is rounded either way.
+                // A restart that happened unseen may be long past. The uptime is rounded either way,
+                // and says nothing of when a cluster node began to answer.
                 let uptime = info
                     .get("uptime_in_seconds")
                     .and_then(|seconds| seconds.parse::<u64>().ok());
                 let uptime = uptime
-                    .filter(|_| !saw_it_down && *previous == address)
+                    .filter(|_| {
+                        !saw_it_down && *previous == address && info.mode() != Some("cluster")
+                    })
                     .unwrap_or(0);
                 history.quarantined_until = greeted
                     + QUARANTINE.saturating_sub(uptime.saturating_sub(1).saturating_mul(SECOND));
             }
-            tracing::info!(server = %address, same_server = unchanged, "reconnected");
+            log!(info, server = %address, same_server = unchanged, "reconnected");
         }
         let grants_from = now.max(history.quarantined_until);
         self.standing.send_replace(Standing::Up {

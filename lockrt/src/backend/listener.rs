@@ -12,9 +12,11 @@ use std::time::Duration;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{sleep, timeout};
 
-use super::dial::{Address, is_denial};
+use super::address::Address;
+use super::dial::is_denial;
 use super::health::HEARTBEAT;
 use super::{Topology, reconnect_pause};
+use crate::telemetry::log;
 use crate::time::MILLI;
 
 /// Rights can be granted later, but seldom are.
@@ -57,7 +59,7 @@ impl Listener<'_> {
                 Ended::Unreachable => failures = failures.saturating_add(1),
                 Ended::Denied(error) => {
                     self.warning.call_once(|| {
-                        tracing::warn!(server = %address, %error, "SUBSCRIBE is refused, so waiting falls back to polling");
+                        log!(warn, server = %address, %error, "SUBSCRIBE is refused, so waiting falls back to polling");
                     });
                     sleep(RETRY_AFTER_DENIAL).await;
                 }

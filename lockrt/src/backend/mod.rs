@@ -3,6 +3,7 @@
 //! A [`Topology`] routes each operation to one or more [`node::Node`]s, each of which keeps the
 //! connections to one primary.
 
+pub(crate) mod address;
 mod authority;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -14,6 +15,7 @@ mod link;
 mod listener;
 pub(crate) mod majority;
 mod node;
+mod peer;
 pub(crate) mod quorum;
 mod replicas;
 #[cfg(feature = "sentinel")]
@@ -31,7 +33,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use self::dial::{Address, Dialer};
+use self::address::Address;
+use self::dial::Dialer;
 use self::url::Target;
 use self::wire::{Step, Wire};
 use crate::engine::Engine;

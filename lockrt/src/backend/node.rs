@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
+use super::address::Address;
 use super::authority::Authority;
-use super::dial::Address;
 use super::lane::Lane;
 use super::link::{Link, Standing};
 use super::{Context, Job};

@@ -3,20 +3,21 @@
 //! The allowance for clock drift is the margin that every lease already has.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
+use super::address::Address;
 use super::authority::{Authority, vet_standalone};
-use super::dial::Address;
 use super::info::Info;
 use super::majority::{Tally, collect, collect_good, majority_of};
 use super::node::Node;
 use super::shortfall::Shortfall;
 use super::standalone::Unmanaged;
 use super::{Context, Job, Recipient, Topology};
+use crate::engine::locked;
 use crate::op::{Action, Failure, FailureKind, Op, Reply};
 
 /// How long a vote without a winner stays open for a slow minority.
@@ -26,7 +27,7 @@ pub(super) fn start(context: Arc<Context>, addresses: Vec<Address>) -> Arc<Quoru
     let run_ids = Arc::default();
     let node = |address: &Address| {
         let voter = Voter {
-            server: Unmanaged(address.clone()),
+            server: Unmanaged::new(address.clone()),
             run_ids: Arc::clone(&run_ids),
         };
         Node::start(context.clone(), Arc::new(voter))
@@ -68,10 +69,7 @@ impl Topology for Quorum {
             let needed = majority_of(self.nodes.len());
             let attempts: Vec<_> = self.nodes.iter().map(Node::ready).collect();
             let (up, failures) = collect_good(attempts, needed).await;
-            let worst = failures
-                .into_iter()
-                .max_by_key(|failure| !failure.kind.is_passing());
-            worst
+            Failure::worst(failures)
                 .filter(|failure| up.len() < needed || !failure.kind.is_passing())
                 .map_or(Ok(()), Err)
         })
@@ -184,15 +182,7 @@ fn without_majority(action: &Action, votes: &[Reply], total: usize) -> Reply {
         })
     };
     let answered = votes.len() - failures().count();
-    match (
-        action,
-        failures().max_by_key(|failure| {
-            (
-                !failure.kind.is_passing(),
-                failure.kind == FailureKind::Doubt,
-            )
-        }),
-    ) {
+    match (action, Failure::worst(failures())) {
         // The servers that did not answer might make a majority with one that has let the lock go.
         (Action::Renew { .. } | Action::Check { .. }, _) if votes.contains(&Reply::Gone) => {
             Reply::Gone
@@ -236,12 +226,16 @@ impl Authority for Voter {
         self.server.confirm(context, primary, shortfall)
     }
 
+    fn meet_replicas(&self, context: &Arc<Context>, replicas: &[Address], lineage: Option<&str>) {
+        self.server.meet_replicas(context, replicas, lineage);
+    }
+
     fn vet(&self, address: &Address, info: &Info) -> Result<(), Failure> {
         vet_standalone(address, info)?;
         let Some(run_id) = info.get("run_id") else {
             return Ok(());
         };
-        let mut run_ids = self.run_ids.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut run_ids = locked(&self.run_ids);
         if let Some((twin, _)) = run_ids
             .iter()
             .find(|&(other, id)| other != address && id == run_id)

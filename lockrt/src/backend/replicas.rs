@@ -11,11 +11,13 @@ use futures_util::future::try_join_all;
 use redis::aio::MultiplexedConnection;
 use tokio::time::Instant;
 
-use super::dial::{Address, failure_of, is_denial};
+use super::address::Address;
+use super::dial::{failure_of, is_denial};
 use super::info::Info;
 use super::link::Link;
 use super::shortfall::Shortfall;
 use crate::op::{Failure, FailureKind};
+use crate::telemetry::log;
 
 /// A replica that has been silent for this many seconds counts as dead.
 const MAX_LAG: u64 = 2;
@@ -67,11 +69,7 @@ impl Replicas {
                 .await?;
         }
         if self.required.is_none_or(|required| count > required) {
-            *self = Self {
-                required: Some(count),
-                known: online.unwrap_or_default(),
-                short_since: None,
-            };
+            self.adopt(link, count, online.unwrap_or_default(), info);
         }
         if self.required() > 0 && acknowledged(0, primary, commands).await?.is_none() {
             return Err(FailureKind::Config.because(format!(
@@ -116,31 +114,39 @@ impl Replicas {
                 remaining: count,
                 missing,
                 lasted,
-                lineage: info.get("master_replid").map(str::to_owned),
+                lineage: info.lineage().map(str::to_owned),
             };
             if let Err(doubt) = link
                 .authority
                 .confirm(&link.context, primary, &shortfall)
                 .await
             {
-                tracing::debug!(server = %primary, cause = %doubt.cause, "still waiting for a lost replica");
+                log!(debug, server = %primary, cause = %doubt.cause, "still waiting for a lost replica");
                 return Ok(());
             }
-            tracing::warn!(server = %primary, replicas = count, "going on with fewer replicas");
+            log!(warn, server = %primary, replicas = count, "going on with fewer replicas");
+        }
+        self.adopt(link, count, live, info);
+        Ok(())
+    }
+
+    fn adopt(&mut self, link: &Link, count: usize, known: Vec<Address>, info: &Info) {
+        if known != self.known {
+            link.authority
+                .meet_replicas(&link.context, &known, info.lineage());
         }
         *self = Self {
             required: Some(count),
-            known: live,
+            known,
             short_since: None,
         };
-        Ok(())
     }
 }
 
-/// The online replicas that lag less than `max_lag` seconds. `None` where `INFO` is denied.
+/// The loaded replicas that lag less than `max_lag` seconds. `None` where `INFO` is denied.
 fn replicas_within(max_lag: u64, info: &Info) -> Option<Vec<Address>> {
     let online = info.online_replicas()?.into_iter();
-    let live = online.filter(|replica| replica.lag < max_lag);
+    let live = online.filter(|replica| replica.lag < max_lag && !replica.is_new);
     Some(live.map(|replica| replica.address).collect())
 }
 

@@ -1,20 +1,24 @@
 //! Finds the primary through its sentinels, and takes their word on whether it still is one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
+use super::address::Address;
 use super::authority::Authority;
-use super::dial::{Account, Address, Peer};
+use super::dial::Account;
 use super::majority::{collect_good, majority_of};
+use super::peer::Peer;
 use super::shortfall::Shortfall;
 use super::standalone::Single;
 use crate::Credentials;
+use crate::engine::locked;
 use crate::op::{Failure, FailureKind};
+use crate::telemetry::log;
 
 /// A sentinel pings its primary once a second. A new connection waits this long for news of that.
 const PING_ROUND: Duration = Duration::from_millis(1500);
@@ -72,10 +76,7 @@ impl Sentinels {
             .map(|peer| self.view(context, peer))
             .collect();
         let (views, failures) = collect_good(questions, majority_of(self.peers.len())).await;
-        match failures
-            .into_iter()
-            .max_by_key(|failure| failure.kind == FailureKind::Config)
-        {
+        match Failure::worst(failures) {
             Some(failure) if views.is_empty() => Err(failure),
             _ => Ok(views),
         }
@@ -89,7 +90,7 @@ impl Sentinels {
             .any(|view| view.other_sentinels >= self.peers.len())
         {
             self.unlisted_warning.call_once(|| {
-                tracing::warn!(server = %primary, "the URL does not list every sentinel, so a failover can go unseen");
+                log!(warn, server = %primary, "the URL does not list every sentinel, so a failover can go unseen");
             });
         }
         let newest = |views: &[View]| views.iter().map(|view| view.epoch).max();
@@ -135,9 +136,32 @@ impl Sentinels {
                 other_sentinels: fields.get("num-other-sentinels")?.parse().ok()?,
             })
         };
-        view().ok_or_else(|| {
+        let view = view().ok_or_else(|| {
             FailureKind::Down.because(format!("the sentinel {} named no primary", peer.address))
+        })?;
+        Ok(if view.replacing {
+            self.look_ahead(context, peer, view).await
+        } else {
+            view
         })
+    }
+
+    /// A sentinel that leads a failover reports on the old primary until every replica has caught
+    /// up with the new one, which can take minutes. This other question is answered at once.
+    async fn look_ahead(&self, context: &Context, peer: &Peer, view: View) -> View {
+        let mut question = redis::cmd("SENTINEL");
+        question.arg("GET-MASTER-ADDR-BY-NAME").arg(&self.name);
+        let answer = peer.ask::<(String, u16)>(context, &question).await;
+        match answer.map(|(host, port)| Address::tcp(&host, port)) {
+            Ok(primary) if primary != view.primary => View {
+                primary,
+                up: true,
+                replacing: false,
+                silence: Duration::ZERO,
+                ..view
+            },
+            _ => view,
+        }
     }
 }
 
@@ -145,10 +169,7 @@ impl Authority for Sentinels {
     fn locate<'a>(&'a self, context: &'a Context) -> BoxFuture<'a, Result<Address, Failure>> {
         Box::pin(async move {
             let views = self.views(context).await;
-            let mut last_view = self
-                .last_view
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
+            let mut last_view = locked(&self.last_view);
             let heard = views.as_deref().unwrap_or_default();
             // A minority may be behind the times. A majority may have been set up afresh.
             let remembered = last_view

@@ -1,19 +1,21 @@
 //! One primary, at an address that is fixed or that an authority gives.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::{BoxFuture, try_join_all};
 
+use super::address::Address;
 use super::authority::Authority;
-use super::dial::Address;
 use super::node::Node;
-use super::shortfall::{Fate, Shortfall};
+use super::shortfall::{Fate, Shortfall, fate_of};
 use super::{Context, Job, Topology};
+use crate::engine::locked;
 use crate::op::{Failure, FailureKind};
 use crate::time::Nanos;
 
 pub(super) fn start(context: Arc<Context>, address: Address) -> Arc<Single> {
-    Single::start(context, Arc::new(Unmanaged(address)))
+    Single::start(context, Arc::new(Unmanaged::new(address)))
 }
 
 pub(super) struct Single {
@@ -53,11 +55,37 @@ impl Topology for Single {
 }
 
 /// A server that nobody vouches for. Its lost replicas are asked directly.
-pub(super) struct Unmanaged(pub(super) Address);
+pub(super) struct Unmanaged {
+    address: Address,
+    /// The replicas that have answered at the address by which the primary knows them. From here,
+    /// any other address may lead elsewhere, and a refusal there shows nothing.
+    reached: Arc<Mutex<HashSet<Address>>>,
+}
+
+impl Unmanaged {
+    pub(super) fn new(address: Address) -> Self {
+        let reached = Arc::default();
+        Self { address, reached }
+    }
+}
 
 impl Authority for Unmanaged {
     fn locate<'a>(&'a self, _: &'a Context) -> BoxFuture<'a, Result<Address, Failure>> {
-        Box::pin(async { Ok(self.0.clone()) })
+        Box::pin(async { Ok(self.address.clone()) })
+    }
+
+    fn meet_replicas(&self, context: &Arc<Context>, replicas: &[Address], lineage: Option<&str>) {
+        let mut reached = locked(&self.reached);
+        reached.retain(|replica| replicas.contains(replica));
+        for replica in replicas.iter().filter(|replica| !reached.contains(replica)) {
+            let (reached, replica) = (self.reached.clone(), replica.clone());
+            let (asker, lineage) = (context.clone(), lineage.map(str::to_owned));
+            context.spawn(async move {
+                if let Fate::Copy = fate_of(&asker, &replica, lineage.as_deref()).await {
+                    locked(&reached).insert(replica);
+                }
+            });
+        }
     }
 
     fn confirm<'a>(
@@ -67,11 +95,11 @@ impl Authority for Unmanaged {
         shortfall: &'a Shortfall,
     ) -> BoxFuture<'a, Result<(), Failure>> {
         let out_of_the_way = move |replica: &'a Address| async move {
-            let fate = match shortfall.fate_of(context, replica).await {
-                Fate::Gone => return Ok(()),
+            let fate = match fate_of(context, replica, shortfall.lineage.as_deref()).await {
+                Fate::Gone if locked(&self.reached).contains(replica) => return Ok(()),
                 Fate::Promoted => "has been promoted",
                 _ if shortfall.is_stale() => return Ok(()),
-                Fate::Stranded | Fate::Silent => "could be promoted",
+                Fate::Gone | Fate::Copy | Fate::Silent => "could be promoted",
             };
             Err(FailureKind::Down.because(format!("{replica} {fate}")))
         };

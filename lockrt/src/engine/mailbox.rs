@@ -5,11 +5,12 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::task::AtomicWaker;
 
 use super::Padded;
+use crate::engine::locked;
 use crate::machine::{Ask, Machine, Ticket};
 
 pub(crate) enum Input {
@@ -85,6 +86,6 @@ impl Mailbox {
     }
 
     fn inputs(&self) -> MutexGuard<'_, Inputs> {
-        self.inputs.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.inputs)
     }
 }

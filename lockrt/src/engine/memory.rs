@@ -4,10 +4,12 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 #[cfg(feature = "single-flight")]
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
+#[cfg(feature = "single-flight")]
+use crate::engine::locked;
 use crate::op::{Action, Op, Reply};
 use crate::time::Nanos;
 
@@ -41,7 +43,7 @@ impl Memory {
     fn execute_on_results(&self, op: &Op, now: Nanos) -> Reply {
         use crate::time::{MILLI, millis};
 
-        let mut results = self.results.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut results = locked(&self.results);
         if results.len() == results.capacity() {
             results.retain(|_, (_, expiry)| *expiry > now);
         }
@@ -55,10 +57,7 @@ impl Memory {
                 results.insert(op.key.clone(), (value.clone(), now + life_ms * MILLI));
                 Reply::Done
             }
-            (Action::Delete, _) => {
-                results.remove(&op.key);
-                Reply::Done
-            }
+
             _ => Reply::Gone,
         }
     }

@@ -9,13 +9,11 @@ mod memory;
 mod relay;
 mod spin;
 mod tasks;
+mod waiting;
 
-use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
+use std::time::{Duration, Instant};
 
 pub(crate) use self::driver::Driver;
 pub(crate) use self::mailbox::Input;
@@ -23,7 +21,8 @@ use self::mailbox::Mailbox;
 use self::memory::Memory;
 use self::relay::Relay;
 use self::spin::Spin;
-use crate::machine::{Machine, Notice, Notices, Progress, Rules, Store, Ticket};
+pub(crate) use self::waiting::Alarm;
+use crate::machine::{Machine, Notice, Notices, Rules, Store};
 use crate::op::{Action, FailureKind, Op, Reply};
 use crate::time::{NEVER, Nanos, nanos};
 use crate::{Error, telemetry};
@@ -70,10 +69,6 @@ enum Backing {
     Memory(Memory),
     Redis(Driver),
 }
-
-/// Runs an in-memory machine's timers for as long as it is polled. A driver needs no such help.
-#[derive(Default)]
-pub(crate) struct Alarm(Option<Mutex<BoxFuture<'static, ()>>>);
 
 impl Engine {
     pub(crate) fn in_memory() -> Arc<Self> {
@@ -209,105 +204,26 @@ impl Engine {
         let relays = notices.len() >= relay::WORTHWHILE && self.driver().is_some();
         let mut relayed = Vec::with_capacity(if relays { notices.len() } else { 0 });
         for (notice, ticket) in notices {
-            if relays && notice == Notice::Progressed {
-                relayed.push(ticket);
-                continue;
+            match notice {
+                Notice::Progressed if relays => relayed.push(ticket),
+                Notice::Progressed => ticket.waker.wake(),
+                _ => {
+                    if notice == Notice::Lost {
+                        ticket.waker.wake();
+                        ticket.ended.notify_waiters();
+                    }
+                    let key = self.shown(&ticket.keys[0]);
+                    telemetry::contained(|| telemetry::notice(notice, &ticket, key));
+                }
             }
-            if matches!(notice, Notice::Progressed | Notice::Lost) {
-                ticket.waker.wake();
-            }
-            if notice == Notice::Lost {
-                ticket.ended.notify_waiters();
-            }
-            telemetry::notice(notice, &ticket, self.shown(&ticket.keys[0]));
         }
         if relays {
-            relayed.reverse();
             self.relay.0.wake(relayed);
         }
     }
 
-    /// Waits for a call to be granted or refused.
-    pub(crate) async fn answered(self: &Arc<Self>, ticket: &Ticket) {
-        if self.spin.0.is_due() {
-            // Other tasks get to make their calls first, or none would ever find company.
-            tokio::task::yield_now().await;
-            self.spin.0.until(|| ticket.has_reached(Progress::Answered));
-        }
-        self.watch(poll_fn(|cx| {
-            self.poll_progress(ticket, Progress::Answered, cx)
-        }))
-        .await;
-    }
-
-    pub(crate) fn spin_for_release(&self, ticket: &Ticket) {
-        if self.spin.0.is_due() {
-            self.spin.0.until(|| ticket.has_reached(Progress::Finished));
-        }
-    }
-
-    pub(crate) fn poll_progress(
-        &self,
-        ticket: &Ticket,
-        progress: Progress,
-        cx: &Context<'_>,
-    ) -> Poll<()> {
-        self.relay.0.pass_on();
-        if !ticket.has_reached(progress) {
-            ticket.waker.register(cx.waker());
-        }
-        if ticket.has_reached(progress) {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    }
-
-    /// Awaits something that the machine's timers may bring about.
-    pub(crate) async fn watch<T>(self: &Arc<Self>, future: impl Future<Output = T>) -> T {
-        let mut future = std::pin::pin!(future);
-        let mut alarm = Alarm::default();
-        poll_fn(|cx| {
-            let poll = future.as_mut().poll(cx);
-            if poll.is_pending() {
-                self.poll_alarm(&mut alarm, cx);
-            }
-            poll
-        })
-        .await
-    }
-
-    pub(crate) fn poll_alarm(self: &Arc<Self>, alarm: &mut Alarm, cx: &mut Context<'_>) {
-        if matches!(self.backing, Backing::Memory(_)) {
-            let alarm = alarm
-                .0
-                .get_or_insert_with(|| Mutex::new(Box::pin(self.clone().run_timers())));
-            let _ = alarm
-                .get_mut()
-                .unwrap_or_else(PoisonError::into_inner)
-                .as_mut()
-                .poll(cx);
-        }
-    }
-
-    async fn run_timers(self: Arc<Self>) {
-        let Backing::Memory(memory) = &self.backing else {
-            return;
-        };
-        loop {
-            // A step that stirs the machine must not wake the one who makes it.
-            self.step(|_| ());
-            let stirred = memory.stirred.notified();
-            let next = self.lock_without_time().armed;
-            match self.instant(next) {
-                Some(next) => drop(tokio::time::timeout_at(next, stirred).await),
-                None => stirred.await,
-            }
-        }
-    }
-
     fn lock_without_time(&self) -> MutexGuard<'_, State> {
-        self.state.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state.0)
     }
 
     fn instant(&self, at: Nanos) -> Option<tokio::time::Instant> {
@@ -352,25 +268,6 @@ impl Engine {
             })
         } else {
             Ok(())
-        }
-    }
-
-    /// Resolves once a closed machine has nothing left to do.
-    pub(crate) async fn finished(self: &Arc<Self>) {
-        match &self.backing {
-            Backing::Redis(driver) => driver.stopped().await,
-            Backing::Memory(memory) => {
-                let all_released = async {
-                    loop {
-                        let stirred = memory.stirred.notified();
-                        if self.lock_without_time().machine.is_idle() {
-                            break;
-                        }
-                        stirred.await;
-                    }
-                };
-                self.watch(all_released).await;
-            }
         }
     }
 }

@@ -26,12 +26,13 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn wake(&self, mut tickets: Vec<Arc<Ticket>>) {
+    pub(super) fn wake(&self, tickets: Vec<Arc<Ticket>>) {
+        let mut tickets = tickets.into_iter();
         // A caller without a waker is running, and will see its news by itself.
-        let first = std::iter::from_fn(|| tickets.pop()).find_map(|ticket| ticket.waker.take());
-        if !tickets.is_empty() {
+        let first = tickets.find_map(|ticket| ticket.waker.take());
+        if tickets.len() > 0 {
             let mut waiting = locked(&self.tickets);
-            waiting.append(&mut tickets);
+            waiting.extend(tickets);
             self.filled.store(true, Release);
             drop(waiting);
             self.started.notify_one();

@@ -5,16 +5,19 @@
 //! thread to do that would cost a third of a round trip on loopback.
 
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use futures_util::task::AtomicWaker;
 use tokio::runtime::Handle;
+
+use super::locked;
 
 /// Someone is polling the tasks, and will see any wake-up.
 const POLLING: u8 = 1;
@@ -62,10 +65,11 @@ impl Tasks {
         }
     }
 
-    /// The task must not block, and ends with the driver at the latest.
+    /// The task must not block, and ends with the driver at the latest. If it panics the others go
+    /// on, so holders are still stopped at their deadlines.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(spawned) = &mut *self.spawned.lock().unwrap_or_else(PoisonError::into_inner) {
-            spawned.push(Box::pin(task));
+        if let Some(spawned) = &mut *locked(&self.spawned) {
+            spawned.push(Box::pin(AssertUnwindSafe(task).catch_unwind().map(drop)));
         }
         self.waker.wake_by_ref();
     }
@@ -90,13 +94,11 @@ impl Tasks {
         }
         let _turn = Turn(&self.signal);
         let _runtime = self.runtime.enter();
-        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = locked(&self.running);
         for _ in 0..MAX_PASSES {
             state.swap(POLLING, AcqRel);
             running.extend(
-                self.spawned
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
+                locked(&self.spawned)
                     .iter_mut()
                     .flat_map(|spawned| spawned.drain(..)),
             );
@@ -112,13 +114,8 @@ impl Tasks {
 
     /// Drops every task, and with them the connections.
     pub(super) fn stop(&self) {
-        let spawned = self
-            .spawned
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
-        let running =
-            std::mem::take(&mut *self.running.lock().unwrap_or_else(PoisonError::into_inner));
+        let spawned = locked(&self.spawned).take();
+        let running = std::mem::take(&mut *locked(&self.running));
         drop((spawned, running));
     }
 }

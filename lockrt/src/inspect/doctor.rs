@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::rights;
 use super::server::{Server, primaries};
-use crate::backend::dial::Address;
+use crate::backend::address::Address;
 use crate::backend::info::Info;
 use crate::backend::url::Target;
 use crate::backend::{Context, Topology};

@@ -12,11 +12,11 @@ use crate::op::Failure;
 
 const LOCKS_FAIL: &str = "locks cannot be taken, renewed or released";
 const WAITERS_POLL: &str = "waiters poll instead of being told";
-const FENCE_NEEDS_ONE: &str = "fence() needs TIME or PEXPIREAT";
+const NO_CLOCK: &str = "fence() cannot read the server's clock";
 
 /// A command, what its absence means, and how much that matters. `NAME` is a key and a channel
 /// that nobody has.
-const PROBES: [(&str, &str, Severity); 17] = [
+const PROBES: [(&str, &str, Severity); 16] = [
     ("SET NAME 1 PX 1 XX", LOCKS_FAIL, Problem),
     ("GET NAME", LOCKS_FAIL, Problem),
     ("MGET NAME", LOCKS_FAIL, Problem),
@@ -31,8 +31,7 @@ const PROBES: [(&str, &str, Severity); 17] = [
         "results are not shared, and locks cannot be listed",
         Warning,
     ),
-    ("TIME", FENCE_NEEDS_ONE, Warning),
-    ("PEXPIREAT NAME 1", FENCE_NEEDS_ONE, Warning),
+    ("TIME", NO_CLOCK, Warning),
     (
         "INFO server",
         "settings cannot be checked, and each reconnect pauses grants for 2s",
@@ -74,6 +73,15 @@ pub(super) async fn check(
         let Some(denial) = answer.err().filter(is_denial) else {
             continue;
         };
+        // `fence.lua` has this second way.
+        if effect == NO_CLOCK {
+            let answer = server
+                .ask(redis::cmd("PEXPIREAT").arg(&name).arg(1))
+                .await?;
+            if !answer.is_err_and(|error| denies_command(&error)) {
+                continue;
+            }
+        }
         let (rule, effect, severity) = if denies_command(&denial) {
             let is_fatal = words[0] == "WAIT" && has_replicas;
             let rule = format!("+{}", words[0].to_lowercase());

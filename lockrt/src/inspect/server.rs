@@ -6,7 +6,8 @@ use redis::{Cmd, Pipeline, RedisError, Value};
 
 use super::KeyState;
 use super::value::{self, MARK_BYTES};
-use crate::backend::dial::{Account, Address, Connection, failure_of, is_denial};
+use crate::backend::address::Address;
+use crate::backend::dial::{Account, Connection, failure_of, is_denial};
 use crate::backend::{Context, Topology};
 use crate::op::{Failure, FailureKind};
 

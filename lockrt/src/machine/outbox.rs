@@ -3,8 +3,10 @@
 
 use std::collections::VecDeque;
 
-use super::{Machine, SeatId};
-use crate::op::Op;
+use super::seat::{Phase, Sent, Verb};
+use super::{Machine, SeatId, Store};
+use crate::op::{Action, Op, Waiting};
+use crate::time::{MILLI, NEVER, millis};
 
 /// Bounds the memory that a slow store can tie up.
 const MAX_IN_FLIGHT: usize = 8192;
@@ -70,5 +72,63 @@ impl Machine {
             let posted = self.seats.iter().filter(|(_, seat)| seat.posted);
             self.outbox.asks = posted.map(|(id, _)| id).collect();
         }
+    }
+
+    fn make_op(&mut self, id: SeatId) -> Option<Op> {
+        let now = self.now;
+        let seat = &mut self.seats[id];
+        let key = &self.keys[seat.key];
+        let kept = seat.kept_until.saturating_sub(now);
+        let first_lease = seat.terms.ttl.max(seat.terms.min_hold);
+        let (verb, lease) = match seat.phase {
+            Phase::Asking => (Verb::Acquire, first_lease),
+            // A fixed lease is only looked at, so that a loss is still noticed after a restart.
+            Phase::Held(_) if seat.terms.fixed && kept <= seat.longest_lease => (Verb::Renew, 0),
+            // While its call gathers other keys, all of `min_hold` is yet to come.
+            Phase::Held(_) if seat.kept_until == 0 => (Verb::Renew, first_lease),
+            Phase::Held(_) => (Verb::Renew, seat.terms.ttl.max(kept)),
+            Phase::Leaving { .. } => (Verb::Release, kept),
+            Phase::Lost => return None,
+        };
+        let (token, lease_ms) = (seat.token, millis(lease));
+        let action = match verb {
+            Verb::Acquire => {
+                seat.token.since = now;
+                let waiting = match self.rules.store {
+                    _ if !key.has_patient_waiter() => Waiting::No,
+                    Store::Queueing => Waiting::Queue { stamp: now / MILLI },
+                    _ => Waiting::Poll,
+                };
+
+                let hopeful = !seat.stored && key.refusals == 0 && key.seats.len() == 1;
+                let (token, kind) = (seat.token, seat.terms.kind);
+                Action::Acquire {
+                    token,
+                    kind,
+                    lease_ms,
+                    waiting,
+                    hopeful,
+                }
+            }
+            Verb::Renew if lease == 0 => Action::Check { token },
+            Verb::Renew => Action::Renew { token, lease_ms },
+            Verb::Release => Action::Release {
+                token,
+                linger_ms: lease_ms,
+            },
+        };
+        if verb == Verb::Renew {
+            seat.longest_lease = seat.longest_lease.max(lease);
+        }
+        seat.sent = Some(Sent {
+            at: now,
+            verb,
+            lease: seat.terms.ttl,
+            last_serial: self.serial,
+        });
+        seat.next_op = NEVER;
+        let key = key.name.key.clone();
+        self.plan(id);
+        Some(Op { key, action })
     }
 }

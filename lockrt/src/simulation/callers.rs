@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::faults::COUNTER;
 use super::history::{Call, State};
 use super::network::Recipient;
-use super::plan::pick;
 use super::world::World;
 use crate::machine::{Notice, Progress, Store, Ticket};
 use crate::op::{Action, Kind, Op, Reply};
+use crate::seeds::pick;
 use crate::time::NEVER;
 
 /// The numbers are indices into the history's calls.

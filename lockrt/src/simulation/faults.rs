@@ -2,10 +2,11 @@
 
 use super::keyspace::Answer;
 use super::network::Recipient;
-use super::plan::{Fault, pick, span};
+use super::plan::{Fault, span};
 use super::world::{Event, Input, World};
 use crate::machine::Store;
 use crate::op::{Action, Kind, Op};
+use crate::seeds::pick;
 use crate::time::{MILLI, NEVER, SECOND};
 
 pub(super) const COUNTER: &str = "shop:lockrt:fence";

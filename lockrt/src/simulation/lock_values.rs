@@ -7,11 +7,12 @@ use fastrand::Rng;
 use redis::Value;
 
 use super::keyspace::Entry;
-use super::plan::{pick, span};
-use super::seeds::{self, REPLAY, mutate};
+use super::plan::span;
 use super::server::Server;
 use crate::backend::wire::{self, Outcome, Step, Wire};
 use crate::op::{Action, Kind, Op, Reply, Token, Waiting};
+use crate::seeds::pick;
+use crate::seeds::{self, REPLAY, mutate};
 use crate::time::{MILLI, Nanos, SECOND};
 
 const KEY: &str = "key";

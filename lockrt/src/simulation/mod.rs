@@ -10,18 +10,14 @@ mod lock_values;
 mod network;
 mod plan;
 mod progress;
-mod seeds;
-mod server;
-mod urls;
-mod world;
 
-use std::collections::BTreeMap;
+mod server;
+
+mod world;
 
 use self::world::World;
 use crate::machine::Store;
-
-/// How often each thing of note has happened.
-type Counts = BTreeMap<&'static str, u64>;
+use crate::seeds;
 
 /// What must happen with every store, or else the checks have been given too little to check.
 const ALWAYS: [&str; 8] = [

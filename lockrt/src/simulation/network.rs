@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use redis::Value;
 
 use super::callers::Act;
-use super::plan::{Fault, pick, span};
+use super::plan::{Fault, span};
 use super::world::{Event, Input, World};
 use crate::backend::majority::Tally;
 use crate::backend::quorum;
 use crate::backend::wire::{self, Outcome, Step};
 use crate::machine::{SeatId, Store};
 use crate::op::{Action, FailureKind, Op, Reply};
+use crate::seeds::pick;
 use crate::time::{MILLI, Nanos, SECOND};
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use crate::machine::{Ask, Store, Terms};
 use crate::op::Kind;
+use crate::seeds::pick;
 use crate::time::{MILLI, NEVER, Nanos, SECOND};
 
 pub(super) const MICRO: Nanos = MILLI / 1000;
@@ -195,10 +196,6 @@ impl Plan {
 }
 
 const LONGEST_MIN_HOLD: Nanos = 1500 * MILLI;
-
-pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
 
 /// Up to `limit`, and often shorter by orders of magnitude.
 pub(super) fn span(rng: &mut Rng, limit: Nanos) -> Nanos {

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Counts;
 use super::callers::Act;
 use super::history::History;
 use super::network::{Network, Traffic};
 use super::plan::{Fault, PREFIX, Plan, span};
-use super::seeds::REPLAY;
 use super::server::Server;
 use crate::backend::wire::Wire;
 use crate::machine::{Machine, Rules, Store};
+use crate::seeds::Counts;
+use crate::seeds::REPLAY;
 use crate::time::{MILLI, NEVER, Nanos, SECOND};
 
 /// Far more than any schedule needs.

@@ -53,6 +53,7 @@ fn missing_rights_are_named_as_acl_rules() -> Result<()> {
     };
     let cases = [
         ("-del -pexpire", "problem", "+del +pexpire"),
+        ("-time -pexpireat", "warning", "+time"),
         ("-info", "warning", "+info"),
         ("-subscribe", "warning", "+subscribe"),
         ("resetchannels", "warning", "&lockrt:*"),
@@ -62,6 +63,10 @@ fn missing_rights_are_named_as_acl_rules() -> Result<()> {
         allow(rules)?;
         let expected = format!(r#""{result}" "add to the user's ACL: {remedy}";"#);
         assert_eq!(verdict(&ctl, "rights")?, expected);
+    }
+    for one_way_to_read_the_clock in ["-time", "-pexpireat"] {
+        allow(one_way_to_read_the_clock)?;
+        assert_eq!(verdict(&ctl, "rights")?, r#""ok" null;"#);
     }
     server.run(&["SET", "private", "data"])?;
     ctl.run(&["list"])?.ended(0, "KEY");

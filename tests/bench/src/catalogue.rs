@@ -41,6 +41,8 @@ pub const GROUPS: &[Group] = &[
         row("fence-solo",        spread(1).kind(Fence),                            &[PlainLock], &[]),
         row("fence-spread",      spread(256).kind(Fence),                          &[PlainLock], &[]),
         row("fence-hot",         HOT.kind(Fence),                                  &[PlainLock], &[]),
+        row("reentry-solo",      spread(1).kind(Reentry),                          &[PlainLock], &[]),
+        row("reentry-spread",    spread(256).kind(Reentry),                        &[PlainLock], &[]),
         row("guard-solo",        spread(1).kind(Guard),                            &[PlainLock], &[]),
         row("guard-spread",      spread(256).kind(Guard),                          &[PlainLock], &[]),
         row("flight-hit-small",  spread(16).kind(FlightHit { bytes: 100 }),        &[PlainLock], &[]),

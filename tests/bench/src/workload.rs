@@ -63,6 +63,8 @@ pub enum Kind {
     MinHold,
     Fence,
     Guard,
+    /// The body is in a second locked function with the same key.
+    Reentry,
     /// Every task has a locker of its own, as if it were a process.
     OwnLocker,
     FlightHit {
@@ -130,6 +132,7 @@ impl fmt::Display for Load {
             Kind::Permits(permits) => write!(f, ", {permits} permits"),
             Kind::MinHold => f.write_str(", `min_hold` 1 s"),
             Kind::Fence => f.write_str(", `fence()`"),
+            Kind::Reentry => f.write_str(", entered twice"),
             Kind::Guard => f.write_str(", guard API"),
             Kind::OwnLocker => f.write_str(", a locker per task"),
             Kind::FlightHit { bytes } => write!(f, ", hits of {bytes} bytes"),

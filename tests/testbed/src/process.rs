@@ -99,11 +99,6 @@ impl Process {
         self.signal(Signal::SIGTERM)
     }
 
-    /// Sends SIGINT, as Ctrl-C does.
-    pub fn interrupt(&self) -> Result<()> {
-        self.signal(Signal::SIGINT)
-    }
-
     /// Sends SIGKILL and waits for the end. Output written before it can still be read.
     pub fn kill(&mut self) {
         let _ = self.child.kill();

@@ -2,9 +2,12 @@
 //! first of them has to fetch it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::record::Record;
+use super::shelf::Found;
+use crate::Error;
+use crate::engine::locked;
 
 #[derive(Default)]
 pub(in crate::api) struct Flights(Mutex<HashMap<Arc<str>, Lobby>>);
@@ -16,12 +19,17 @@ struct Lobby {
     arrivals: u64,
     /// A result, and how many visitors had arrived when it was still known to be the latest.
     latest: Option<(Record, u64)>,
+    look: Arc<LastLook>,
 }
+
+/// What the last look on arrival found, and how many visitors had arrived when it began.
+type LastLook = tokio::sync::Mutex<Option<(Result<Found, Error>, u64)>>;
 
 pub(super) struct Visit<'a> {
     flights: &'a Flights,
     key: Arc<str>,
     arrival: u64,
+    look: Arc<LastLook>,
 }
 
 impl Flights {
@@ -34,15 +42,33 @@ impl Flights {
             flights: self,
             key,
             arrival: lobby.arrivals,
+            look: lobby.look.clone(),
         }
     }
 
     fn lobbies(&self) -> MutexGuard<'_, HashMap<Arc<str>, Lobby>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 
 impl Visit<'_> {
+    /// What is stored, as of some moment of this visit. Visitors share a `fetch`, because a large
+    /// result that is sent once for each of them can exhaust the server's memory.
+    pub(super) async fn look(
+        &self,
+        fetch: impl Future<Output = Result<Found, Error>>,
+    ) -> Result<Found, Error> {
+        let mut last = self.look.lock().await;
+        if let Some((found, _)) = last
+            .as_ref()
+            .filter(|(_, arrivals)| *arrivals >= self.arrival)
+        {
+            return found.clone();
+        }
+        let arrivals = self.arrivals();
+        last.insert((fetch.await, arrivals)).0.clone()
+    }
+
     /// Read this before finding out what the latest result is, and give it to [`leave_behind`].
     ///
     /// [`leave_behind`]: Self::leave_behind

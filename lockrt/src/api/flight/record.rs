@@ -21,13 +21,7 @@ impl Record {
         spent_ms: u64,
         bounds: &str,
     ) -> Result<Self, String> {
-        let mut run = [0; 16];
-        getrandom::fill(&mut run).map_err(|error| format!("no source of randomness: {error}"))?;
-        let mut bytes = format!(
-            "{MARK}{:032x} {spent_ms} {bounds}\n",
-            u128::from_be_bytes(run)
-        )
-        .into_bytes();
+        let mut bytes = format!("{} {spent_ms} {bounds}\n", new_identity()?).into_bytes();
         let header = bytes.len();
         rmp_serde::encode::write_named(&mut bytes, value)
             .map_err(|error| format!("the result cannot be serialized: {error}"))?;
@@ -37,6 +31,11 @@ impl Record {
             )),
             _ => Ok(Self(bytes.into())),
         }
+    }
+
+    /// What an invalidation leaves behind: an identity, and no value.
+    pub(super) fn blank() -> Result<Self, String> {
+        Ok(Self(new_identity()?.into_bytes().into()))
     }
 
     /// Tells the result of one run from that of any other.
@@ -68,4 +67,10 @@ impl Record {
             &self.0[end + 1..],
         ))
     }
+}
+
+fn new_identity() -> Result<String, String> {
+    let mut run = [0; 16];
+    getrandom::fill(&mut run).map_err(|error| format!("no source of randomness: {error}"))?;
+    Ok(format!("{MARK}{:032x}", u128::from_be_bytes(run)))
 }

@@ -6,7 +6,7 @@ mod shard;
 mod slots;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, select_ok};
@@ -16,11 +16,14 @@ use tokio::time::Instant;
 
 use self::shard::Shard;
 use self::slots::{Range, SLOTS, slot_of};
-use super::dial::{Account, Address, Peer};
+use super::address::Address;
+use super::dial::Account;
 use super::health::HEARTBEAT;
 use super::majority::{collect_good, majority_of};
 use super::node::Node;
+use super::peer::Peer;
 use super::{Context, Job, Recipient, Topology, reconnect_pause};
+use crate::engine::locked;
 use crate::op::{Action, Failure, FailureKind, Reply};
 use crate::time::Nanos;
 
@@ -73,7 +76,7 @@ struct Map {
 
 impl Cluster {
     fn map(&self) -> MutexGuard<'_, Map> {
-        self.map.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.map)
     }
 
     fn node(&self, map: &mut Map, address: &Address) -> Arc<Node> {
@@ -122,12 +125,7 @@ impl Cluster {
         };
         let sources = fastrand::choose_multiple(peers, count);
         let (views, failures) = self.views(&sources, 1).await;
-        match (
-            views.first(),
-            failures
-                .into_iter()
-                .max_by_key(|failure| failure.kind == FailureKind::Config),
-        ) {
+        match (views.first(), Failure::worst(failures)) {
             (Some((_, ranges)), _) => self.learn(ranges),
             (None, Some(failure)) => return Err(failure),
             (None, None) => {}

@@ -7,12 +7,12 @@ use tokio::time::{Instant, timeout};
 
 use super::slots::{self, Range, slot_of};
 use super::{Cluster, View};
+use crate::backend::address::Address;
 use crate::backend::authority::Authority;
-use crate::backend::dial::Address;
 use crate::backend::health::HEARTBEAT;
 use crate::backend::info::Info;
 use crate::backend::majority::majority_of;
-use crate::backend::shortfall::{Fate, Shortfall};
+use crate::backend::shortfall::{Fate, Shortfall, fate_of};
 use crate::backend::{Context, Job, Topology};
 use crate::op::{Failure, FailureKind};
 
@@ -41,8 +41,12 @@ impl Authority for Shard {
                 .ok_or_else(|| FailureKind::Down.because("shutting down"))?;
             // The other nodes go on naming a primary that they have lost, until their time-out.
             let stranded = |replica| async move {
-                let fate = timeout(HEARTBEAT, shortfall.fate_of(context, replica)).await;
-                matches!(fate, Ok(Fate::Stranded))
+                let fate = timeout(
+                    HEARTBEAT,
+                    fate_of(context, replica, shortfall.lineage.as_deref()),
+                )
+                .await;
+                matches!(fate, Ok(Fate::Copy))
             };
             let asking = join_all(shortfall.missing.iter().map(stranded));
             let (stranded, confirmed) = join(asking, cluster.confirm(primary)).await;

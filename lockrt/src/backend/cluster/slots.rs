@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use redis::Value;
 
-use crate::backend::dial::Address;
+use crate::backend::address::Address;
 
 pub(super) const SLOTS: usize = 16384;
 

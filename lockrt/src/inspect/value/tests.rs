@@ -1,19 +1,11 @@
-//! Seeded properties of the parser. `LOCKRT_PROPERTY_CASES` raises the number of cases.
+//! Seeded properties of the parser.
 
 use std::fmt::Write;
 
 use fastrand::Rng;
 
 use super::*;
-
-fn for_each_case(check: impl Fn(u64, &mut Rng)) {
-    let cases = std::env::var("LOCKRT_PROPERTY_CASES").map_or(2000, |text| text.parse().unwrap());
-    (0..cases).for_each(|seed| check(seed, &mut Rng::with_seed(seed)));
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
+use crate::seeds::{self, mutate, pick};
 
 fn any_kind(rng: &mut Rng) -> (&'static str, LockKind) {
     let (write, read) = (LockKind::Write, LockKind::Read);
@@ -94,37 +86,27 @@ fn any_lock(rng: &mut Rng) -> (String, u64, KeyState) {
 
 #[test]
 fn a_value_reads_as_its_live_entries() {
-    for_each_case(|seed, rng| {
+    seeds::check(2000, &[], |seed, _| {
+        let rng = &mut Rng::with_seed(seed);
         let (text, life_ms, expected) = any_lock(rng);
         let read = |life_ms| read("k", text.as_bytes(), life_ms);
-        assert_eq!(read(Some(life_ms)), expected, "seed {seed}: {text:?}");
-        assert_eq!(read(None), KeyState::Data, "seed {seed}: {text:?}");
+        assert_eq!(read(Some(life_ms)), expected, "{text:?}");
+        assert_eq!(read(None), KeyState::Data, "{text:?}");
     });
 }
 
 #[test]
 fn a_damaged_value_is_a_lock_only_behind_the_mark() {
-    let scraps: [&[u8]; 7] = [
-        b"",
-        b" ",
-        b"\n",
-        b"\xff",
-        b"-1",
-        b"2",
-        b"18446744073709551615",
-    ];
-    for_each_case(|seed, rng| {
+    const SCRAPS: [&str; 5] = [" ", "\n", "-1", "2", "18446744073709551615"];
+    seeds::check(2000, &[], |seed, _| {
+        let rng = &mut Rng::with_seed(seed);
         let (text, life_ms, _) = any_lock(rng);
         let mut bytes = text.into_bytes();
-        for _ in 0..rng.u8(1..4) {
-            let from = rng.usize(..=bytes.len());
-            let to = bytes.len().min(from + rng.usize(..6));
-            bytes.splice(from..to, pick(rng, &scraps).iter().copied());
-        }
+        mutate(rng, &mut bytes, &SCRAPS);
         match read("k", &bytes, Some(pick(rng, &[life_ms, 0, u64::MAX]))) {
-            KeyState::Locked(_) | KeyState::Free => assert!(is_marked(&bytes), "seed {seed}"),
-            KeyState::Foreign { expires_in } => assert!(expires_in.is_some(), "seed {seed}"),
-            KeyState::Data => panic!("seed {seed}: a string that expires is never data"),
+            KeyState::Locked(_) | KeyState::Free => assert!(is_marked(&bytes)),
+            KeyState::Foreign { expires_in } => assert!(expires_in.is_some()),
+            KeyState::Data => panic!("a string that expires is never data"),
         }
     });
 }

@@ -31,6 +31,7 @@ impl Lock for Lockrt {
             Kind::Permits(permits) => bail!("no function is annotated with {permits} permits"),
             Kind::MinHold => held_on(id, body).await?,
             Kind::Fence => fenced(id, body).await?,
+            Kind::Reentry => nested(id, body).await?,
             Kind::OwnLocker => through(&self.locker, id, body).await?,
             Kind::Guard => {
                 let guard = self.locker.lock(key(id)).wait_forever().acquire().await?;
@@ -49,6 +50,11 @@ type Held = Result<Span, lockrt::Error>;
 #[distributed_lock(key = "bench-<id>", wait = "forever")]
 pub async fn plain(id: u64, body: Body) -> Held {
     Ok(body.run().await)
+}
+
+#[distributed_lock(key = "bench-<id>", wait = "forever")]
+async fn nested(id: u64, body: Body) -> Held {
+    plain(id, body).await
 }
 
 #[distributed_lock(keys = ["bench-<from>", "bench-<to>"], wait = "forever")]

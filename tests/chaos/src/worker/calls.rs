@@ -20,13 +20,15 @@ const HOT: &[&str] = &["hot:0", "hot:1"];
 const MIXED: &[&str] = &["hot:0", "warm"];
 const ACCOUNTS: &[&str] = &["acct:0", "acct:1", "acct:2"];
 
+type Calling<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+
 /// One way to use the attribute, and how hard a worker uses it.
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
     pub(crate) keys: &'static [&'static str],
     pub(super) tasks: usize,
     pub(super) pause_ms: u64,
-    pub(super) call: fn(Call<'_>) -> Pin<Box<dyn Future<Output = Result<()>> + '_>>,
+    pub(super) call: fn(Call<'_>) -> Calling<'_>,
 }
 
 macro_rules! kinds {

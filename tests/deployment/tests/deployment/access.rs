@@ -19,6 +19,7 @@ trials![
     a_source_that_fails_or_hangs_is_an_outage,
     a_bad_login_is_named_without_the_password,
     a_unix_socket_works_with_a_user_and_a_database,
+    a_full_server_is_an_outage_and_not_a_bad_login,
 ];
 
 async fn the_documented_acl_is_enough_and_has_nothing_to_spare() -> Result<()> {
@@ -151,5 +152,15 @@ async fn a_unix_socket_works_with_a_user_and_a_database() -> Result<()> {
         connect(&format!("redis+unix://{socket}?db=99")).await,
         "database",
     );
+    Ok(())
+}
+
+async fn a_full_server_is_an_outage_and_not_a_bad_login() -> Result<()> {
+    let server = Server::start_with(&["--requirepass", "pw"])?;
+    let _occupant = server.connect()?;
+    server.run(&["CONFIG", "SET", "maxclients", "1"])?;
+    for _ in 0..20 {
+        assert_unavailable(Locker::connect(with_login(&server.url(), ":pw")).await);
+    }
     Ok(())
 }

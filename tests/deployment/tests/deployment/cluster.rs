@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use lockrt::{Error, Locker};
-use testbed::{Cluster, Links, Node, PATIENCE, Peer, Server, wait_until};
+use testbed::{Cluster, Direction, Links, Node, PATIENCE, Peer, Server, wait_until};
 
 use crate::support::exercise::{SHORT, exercise, fence, hand_over, kept_result, outlive_lease};
 use crate::support::manual::{Acl, assert_nothing_denied};
@@ -22,6 +22,8 @@ trials![
     any_key_text_works,
     keys_are_taken_across_slots_all_or_none,
     mistaken_urls_name_the_remedy,
+    a_primary_cut_off_with_a_client_admits_no_second_holder,
+    a_restart_without_data_admits_no_second_holder,
 ];
 
 /// It runs with the manual's ACL, because a migration needs all of it.
@@ -252,4 +254,47 @@ async fn mistaken_urls_name_the_remedy() -> Result<()> {
         .wait(PATIENCE)
         .run(async {})
         .await?)
+}
+
+async fn a_primary_cut_off_with_a_client_admits_no_second_holder() -> Result<()> {
+    let cluster = Cluster::start(3, 1, Links::Relayed)?;
+    let old = cluster.primary_of("{f}")?;
+    let heir = cluster.replicas_of(old).pop().context("no replica")?;
+    let others = || {
+        cluster
+            .nodes()
+            .iter()
+            .filter(|node| node.port() != old.port())
+    };
+    let taker = Taker::start(&connect(&cluster.url()).await?, "{f}name");
+    taker.await_grants(5).await?;
+
+    others().for_each(|node| node.relay().freeze(Direction::Both));
+    cut_replication(old, BEYOND_A_DEAD_REPLICA);
+    old.kill();
+    old.relay().refuse();
+    others().try_for_each(|node| node.relay().heal())?;
+    wait_until("the replica has taken over", || heir.is_primary())?;
+    taker.await_grants(5).await?;
+    taker.assert_excludes(&connect(&cluster.url()).await?).await
+}
+
+/// A restarted node greets its clients at once, but refuses every key for two seconds.
+async fn a_restart_without_data_admits_no_second_holder() -> Result<()> {
+    let cluster = Cluster::start(1, 0, Links::Direct)?;
+    let node = &cluster.nodes()[0];
+    let (first, second) = pair(|| Locker::builder(cluster.url())).await?;
+    let (mut held, mut overlaps) = (Vec::new(), Vec::new());
+    for key in (0..30).map(|number| number.to_string()) {
+        let guard = hold(&first, &key).await?;
+        let (waiter, lease) = (enqueue(&second, node, "", &key)?, guard.clone());
+        let overlap = async move { anyhow::Ok(waiter.await?.map(|_| lease.is_held())?) };
+        overlaps.push(tokio::spawn(overlap));
+        held.push(guard);
+    }
+    node.restart_empty()?;
+    for overlap in overlaps {
+        assert!(!overlap.await??, "the first holder was still at work");
+    }
+    Ok(())
 }

@@ -22,6 +22,8 @@ trials![
     a_restart_is_waited_out_where_info_is_denied,
     a_restart_with_data_keeps_its_holders,
     a_url_that_names_a_replica_says_so,
+    a_replica_that_is_still_loading_stops_nothing,
+    a_replica_whose_address_never_worked_is_not_taken_for_dead,
 ];
 
 async fn a_silent_replica_is_given_up_in_the_end() -> Result<()> {
@@ -42,7 +44,13 @@ async fn a_silent_replica_is_given_up_in_the_end() -> Result<()> {
 
 async fn a_killed_replica_stops_locking_only_briefly() -> Result<()> {
     let group = Replicated::start(2, Links::Direct)?;
+    group.replicas()[0].run(&["CONFIG", "RESETSTAT"])?;
     let locker = connect(&group.url()).await?;
+    let mut own_questions = 0;
+    wait_until("the locker has met the replica", || {
+        own_questions += 1;
+        calls_of("info", &group.replicas()[0]) >= own_questions
+    })?;
     let held = patient(&locker, "held")
         .ttl(Duration::from_secs(10))
         .acquire()
@@ -109,14 +117,20 @@ async fn a_batch_shares_one_acknowledgement() -> Result<()> {
         group.primary().relay().heal()
     };
     let _held = tokio::try_join!(calls, heal)?;
-    let statistics = group.primary().info("cmdstat_wait")?;
-    let waits: usize = statistics
-        .split(['=', ','])
-        .nth(1)
-        .unwrap_or_default()
-        .parse()?;
-    assert!(waits < LOCKS / 10, "{waits} WAITs for {LOCKS} locks");
+    let waits = calls_of("wait", group.primary());
+    assert!(
+        (1..LOCKS / 10).contains(&waits),
+        "{waits} WAITs for {LOCKS} locks"
+    );
     Ok(())
+}
+
+fn calls_of(command: &str, server: &Server) -> usize {
+    let statistics = server
+        .info(&format!("cmdstat_{command}"))
+        .unwrap_or_default();
+    let calls = statistics.split(['=', ',']).nth(1);
+    calls.and_then(|calls| calls.parse().ok()).unwrap_or(0)
 }
 
 async fn a_stalled_call_holds_up_no_renewal() -> Result<()> {
@@ -170,4 +184,37 @@ async fn a_url_that_names_a_replica_says_so() -> Result<()> {
     let group = Replicated::start(1, Links::Direct)?;
     let url = group.replicas()[0].url();
     await_unavailable("read-only replica", async || Locker::connect(&url).await).await
+}
+
+/// It counts as online from the end of the transfer, but acknowledges nothing until it has loaded.
+async fn a_replica_that_is_still_loading_stops_nothing() -> Result<()> {
+    let primary = Server::start_with(&["--rdbcompression", "no"])?;
+    let fill = "for i = 1, 3000 do redis.call('SET', i, string.rep('x', 500)) end";
+    primary.run(&["EVAL", fill, "0"])?;
+    primary.run(&["CONFIG", "SET", "repl-diskless-sync", "no"])?;
+    let taker = Taker::start(&connect(&primary.url()).await?, "name");
+    let slow = "key-load-delay 100000\nloading-process-events-interval-bytes 1024\n";
+    let replica = Server::start_from(slow, &[])?;
+    replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()])?;
+    wait_until("the replica is online", || {
+        primary
+            .info("slave0")
+            .is_ok_and(|line| line.contains("state=online"))
+    })?;
+    // Several heartbeats, each of which could count the replica.
+    taker.await_grants(120).await?;
+    assert_eq!(replica.info("loading")?, "1");
+    Ok(())
+}
+
+/// As when the primary knows its replica by a loopback or private address.
+async fn a_replica_whose_address_never_worked_is_not_taken_for_dead() -> Result<()> {
+    let group = Replicated::start(1, Links::Relayed)?;
+    let replica = &group.replicas()[0];
+    replica.relay().refuse();
+    let taker = Taker::start(&connect(&group.url()).await?, "name");
+    taker.await_grants(5).await?;
+    replica.run(&["REPLICAOF", "NO", "ONE"])?;
+    tokio::time::sleep(BEYOND_A_DEAD_REPLICA).await;
+    taker.assert_excludes(&connect(&replica.url()).await?).await
 }

@@ -21,6 +21,7 @@ trials![
     locking_goes_on_with_sentinels_unlisted_or_gone,
     sentinels_have_credentials_of_their_own,
     mistaken_urls_name_the_remedy,
+    locking_resumes_before_the_other_replicas_have_caught_up,
 ];
 
 async fn a_primary_cut_off_with_a_client_admits_no_second_holder() -> Result<()> {
@@ -268,5 +269,23 @@ async fn mistaken_urls_name_the_remedy() -> Result<()> {
         connect(&format!("redis+sentinel://{primary}/locks")).await,
         "is not a sentinel",
     );
+    Ok(())
+}
+
+/// Until every replica follows the new primary, the leading sentinel's report is about the old one.
+async fn locking_resumes_before_the_other_replicas_have_caught_up() -> Result<()> {
+    let group = Replicated::start(2, Links::Relayed)?;
+    group.replicas()[1].run(&["CONFIG", "SET", "replica-priority", "0"])?;
+    let config = format!("sentinel failover-timeout {} 300000", Sentinel::NAME);
+    let deployment = Sentinel::watch(group, 1, Links::Direct, &config, &[])?;
+    let sentinel = &deployment.sentinels()[0];
+    Acl::Sentinel.apply(sentinel)?;
+    let login = "sentinel_username=shop-watch&sentinel_password=PASSWORD";
+    let locker = connect(&format!("{}?{login}", deployment.url())).await?;
+    deployment.nodes()[1].relay().freeze_peer(Peer::Replica);
+    deployment.failover()?;
+    patient(&locker, "key").run(async {}).await?;
+    let report: Vec<String> = sentinel.command(&["SENTINEL", "MASTER", Sentinel::NAME])?;
+    assert!(report.concat().contains("failover_in_progress"));
     Ok(())
 }

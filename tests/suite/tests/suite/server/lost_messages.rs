@@ -224,3 +224,26 @@ fn flushed_scripts_are_sent_again_unnoticed() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_result_that_arrives_after_its_invalidation_is_not_served() -> Result<()> {
+    async fn call(locker: Locker, value: u32) -> Result<u32> {
+        let flight = locker.single_flight(KEY).ttl(LONG).keep(LONG);
+        flight.run(async { anyhow::Ok(value) }).await?
+    }
+
+    Rig::run(async |rig| {
+        // The server must know the script, or the late write would not be run as it is.
+        call(rig.ours.clone(), 0).await?;
+        rig.server.run(&["FLUSHALL"])?;
+        rig.relay.trap("lockrt:r1 ", Trap::HoldRequest);
+        let stalled = tokio::spawn(call(rig.ours.clone(), 1));
+        wait_until_async("the write is held", async || !rig.relay.trap_is_set()).await?;
+        rig.server.run(&["DEL", KEY])?;
+        rig.theirs.invalidate(KEY).await?;
+        rig.relay.heal()?;
+        assert_eq!(stalled.await??, 1);
+        assert_eq!(call(rig.theirs.clone(), 2).await?, 2);
+        Ok(())
+    })
+}

@@ -123,3 +123,20 @@ fn calls_that_were_given_up_do_not_pile_up_behind_a_silent_server() -> Result<()
         })
     })
 }
+
+#[test]
+fn simultaneous_callers_of_one_result_share_its_download() -> Result<()> {
+    Rig::run(async |rig| {
+        let call = async |value: u32| {
+            let flight = rig.ours.single_flight("k").keep(LONG);
+            flight.run(async { anyhow::Ok(value) }).await?
+        };
+        call(1).await?;
+        rig.relay.delay(Direction::Both, Duration::from_millis(20));
+        rig.relay.record();
+        assert_eq!(try_join_all((2..102).map(call)).await?, [1; 100]);
+        let downloads = rig.requests().concat().matches("\nGET\r").count();
+        assert!((1..10).contains(&downloads), "{downloads} downloads");
+        Ok(())
+    })
+}

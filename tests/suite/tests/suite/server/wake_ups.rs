@@ -97,3 +97,22 @@ fn a_waiter_on_a_slow_link_is_not_overtaken() -> Result<()> {
         Ok(eager.await??.release().await?)
     })
 }
+
+#[test]
+fn calls_that_nobody_polls_hold_up_no_other() -> Result<()> {
+    Rig::run(async |rig| {
+        // Requests that are let through together are answered together.
+        rig.relay.freeze(Direction::Both);
+        let call = |index: u32| rig.ours.lock(format!("k{index}")).ttl(LONG).acquire();
+        let mut neglected: Vec<_> = (0..100).map(|index| Box::pin(call(index))).collect();
+        let mut nowhere = std::task::Context::from_waker(std::task::Waker::noop());
+        for call in &mut neglected {
+            let polled = std::pin::pin!(tokio::task::unconstrained(call)).poll(&mut nowhere);
+            assert!(polled.is_pending());
+        }
+        let attended = begin(rig.ours.lock("last").acquire()).await;
+        rig.relay.heal()?;
+        drop(tokio::time::timeout(PATIENCE, attended).await???);
+        Ok(())
+    })
+}

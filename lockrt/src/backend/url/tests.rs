@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::plan::pick;
-use super::seeds::{self, mutate};
-use crate::backend::url::parse;
+use super::parse;
+use crate::seeds::pick;
+use crate::seeds::{self, mutate};
 
 /// A password is these two, with awkward text around and between them.
 const SECRETS: [&str; 2] = ["hunter", "swordfish"];

@@ -1,11 +1,14 @@
 //! What a URL says about where Redis is. No error repeats the URL, which may hold a password.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 
 use redis::{ConnectionAddr, IntoConnectionInfo};
 use url::Url;
 
-use super::dial::Address;
+use super::address::Address;
 use crate::machine::Store;
 use crate::{Credentials, Error};
 

@@ -4,17 +4,19 @@
 //! - `LOCKRT_SIM_FIRST=n` starts at seed `n` instead of 0.
 //! - `LOCKRT_SIM_SEED=n` replays one seed, and prints every step of it.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock, atomic::AtomicU64, atomic::Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use super::Counts;
+/// How often each thing of note has happened.
+pub(crate) type Counts = BTreeMap<&'static str, u64>;
 
 /// A seed takes milliseconds, so one that outlasts this many seconds is in an endless loop.
 const STUCK_SECONDS: u32 = 30;
 
-pub(super) static REPLAY: LazyLock<Option<u64>> = LazyLock::new(|| variable("LOCKRT_SIM_SEED"));
+pub(crate) static REPLAY: LazyLock<Option<u64>> = LazyLock::new(|| variable("LOCKRT_SIM_SEED"));
 
 fn variable(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
@@ -23,7 +25,7 @@ fn variable(name: &str) -> Option<u64> {
 }
 
 /// A run of at least `usual_runs` seeds must also count each of `expected`.
-pub(super) fn check(usual_runs: u64, expected: &[&str], test: fn(u64, &mut Counts)) {
+pub(crate) fn check(usual_runs: u64, expected: &[&str], test: fn(u64, &mut Counts)) {
     let (first, runs) = match *REPLAY {
         Some(seed) => (seed, 1),
         None => (
@@ -57,7 +59,7 @@ pub(super) fn check(usual_runs: u64, expected: &[&str], test: fn(u64, &mut Count
         };
         panic!(
             "seed {seed} {fate}; replay it with\n  \
-             LOCKRT_SIM_SEED={seed} cargo test -p lockrt --lib {name} -- --nocapture"
+             LOCKRT_SIM_SEED={seed} cargo test -p lockrt --all-features --lib {name} -- --nocapture"
         );
     };
     println!("{name}: {runs} seeds from {first} passed: {counts:?}");
@@ -67,7 +69,7 @@ pub(super) fn check(usual_runs: u64, expected: &[&str], test: fn(u64, &mut Count
 }
 
 /// Makes a few random edits, some of which insert one of `fragments`.
-pub(super) fn mutate(rng: &mut fastrand::Rng, bytes: &mut Vec<u8>, fragments: &[&str]) {
+pub(crate) fn mutate(rng: &mut fastrand::Rng, bytes: &mut Vec<u8>, fragments: &[&str]) {
     for _ in 0..rng.u8(1..=3) {
         let from = rng.usize(..=bytes.len());
         let to = bytes.len().min(from + rng.usize(..8));
@@ -79,4 +81,8 @@ pub(super) fn mutate(rng: &mut fastrand::Rng, bytes: &mut Vec<u8>, fragments: &[
         };
         bytes.splice(from..to, replacement);
     }
+}
+
+pub(crate) fn pick<T: Copy>(rng: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
 }
