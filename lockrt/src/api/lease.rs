@@ -77,7 +77,7 @@ impl Lease {
         self.ensure_held()?;
         let owner = self.ticket.within.as_ref().unwrap_or(&self.ticket);
         owner
-            .fence
+            .fence()
             .get_or_try_init(|| Box::pin(self.draw_fence(owner)))
             .await
             .copied()

@@ -43,7 +43,8 @@ impl Spin {
                     .penalty
                     .store((2 * penalty + 1).min(MAX_SKIPS), Relaxed);
             }
-            std::hint::spin_loop();
+            // The driver or Redis may be waiting for this very core.
+            std::thread::yield_now();
         }
         self.penalty.store(self.penalty.load(Relaxed) / 2, Relaxed);
     }

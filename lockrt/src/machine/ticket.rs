@@ -21,7 +21,8 @@ pub(crate) struct Ticket {
     pub(crate) label: &'static str,
     /// The outer hold that already has all of `keys`, and whose fencing token this one shares.
     pub(crate) within: Option<Arc<Ticket>>,
-    pub(crate) fence: OnceCell<u64>,
+    /// Most holds never ask, and are spared the memory.
+    fence: OnceLock<Box<OnceCell<u64>>>,
     /// The task that awaits the call or runs its body.
     pub(crate) waker: AtomicWaker,
     /// Signalled when the hold ends, for whatever reason.
@@ -55,7 +56,7 @@ impl Ticket {
             kind,
             label,
             within,
-            fence: OnceCell::new(),
+            fence: OnceLock::new(),
             waker: AtomicWaker::new(),
             ended: Notify::new(),
             call: AtomicUsize::new(0),
@@ -64,6 +65,10 @@ impl Ticket {
             deadline: AtomicU64::new(0),
             trouble: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn fence(&self) -> &OnceCell<u64> {
+        self.fence.get_or_init(Box::default)
     }
 
     pub(crate) fn has_reached(&self, progress: Progress) -> bool {

@@ -164,8 +164,8 @@ impl Seat {
         let limit = if serial <= turn.last_serial {
             TURN
         } else {
-            // Each permit carries only its share of the calls.
-            (TURN_FOR_NEWCOMERS * Nanos::from(terms.kind.permits())).min(TURN)
+            // With more permits, each carries fewer of the calls, and a handoff rewrites a longer value.
+            (TURN_FOR_NEWCOMERS * Nanos::from(terms.kind.permits()).pow(2)).min(TURN)
         };
         // A crash must cost no more than the new call's `ttl`.
         let can_change_ttl =
