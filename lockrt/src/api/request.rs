@@ -241,7 +241,8 @@ impl LockRequest {
             (Mode::Write, 1) => Kind::Write,
             (Mode::Write, permits) => Kind::Permit(permits as u16),
         };
-        let fixed = self.max_hold <= self.ttl;
+        // The wait for a later key would use up a fixed lease on an earlier one.
+        let fixed = self.max_hold <= self.ttl && self.keys.len() == 1;
         let ask = Ask {
             terms: Terms {
                 kind,

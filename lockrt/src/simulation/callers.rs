@@ -68,6 +68,7 @@ impl World<'_> {
         }
         keys.sort_unstable();
         keys.dedup();
+        ask.terms.fixed &= keys.len() == 1;
         let host_of = |key: &usize| {
             let mut chain = std::iter::successors(parent, |&call| calls[call].parent);
             chain.find(|&call| calls[call].keys.contains(key))

@@ -10,9 +10,10 @@ use crate::op::Kind;
 use crate::time::{MILLI, NEVER, Nanos, SECOND, millis};
 
 /// How many later calls may be served ahead of a waiter once faults have stopped. Turns take a few
-/// dozen at most; a quorum keeps no order, and leaves it to chance.
+/// dozen at most; a quorum keeps no order, and a key's other permits go round while a waiter
+/// has yet to notice its own.
 const MAX_OVERTAKES: usize = 200;
-const MAX_OVERTAKES_ON_A_QUORUM: usize = 2000;
+const MAX_OVERTAKES_WHEN_POLLING: usize = 2000;
 /// How soon a waiter notices a free lock without being told.
 const POLL: Nanos = SECOND / 2;
 const BARRIER_LEASE: Nanos = 250 * MILLI;
@@ -45,15 +46,20 @@ impl World<'_> {
             .iter()
             .filter(|call| self.overtook(call, waiter))
             .count();
-        let limit = match self.plan.store {
-            Store::Voting => MAX_OVERTAKES_ON_A_QUORUM,
-            _ => MAX_OVERTAKES,
+        let limit = if self.waiters_are_told() {
+            MAX_OVERTAKES
+        } else {
+            MAX_OVERTAKES_WHEN_POLLING
         };
         assert!(
             overtakes < limit,
             "starvation: call {waiter} was overtaken {overtakes} times"
         );
         true
+    }
+
+    fn waiters_are_told(&self) -> bool {
+        self.plan.store == Store::Local || (self.plan.subscribed && self.plan.may_publish)
     }
 
     /// Whether `call` was given a key that `waiter` needs next, with no fault to blame.
@@ -66,6 +72,7 @@ impl World<'_> {
 
     /// Nothing happens until `next`, so no caller may be waiting with no holder in its way.
     pub(super) fn check_progress(&mut self, next: Nanos) {
+        let told = self.waiters_are_told();
         let history = &mut self.history;
         let mut live = history
             .live
@@ -81,12 +88,19 @@ impl World<'_> {
         if occupied || waiter.is_none() {
             history.last_progress = history.last_progress.max(next);
         }
-        let told =
-            self.plan.store == Store::Local || (self.plan.subscribed && self.plan.may_publish);
+
         // Only the first waiter hears when a `min_hold` will end.
         let told = told && (self.plan.store == Store::Local || self.plan.min_hold == 0.0);
         let limit = if told { 10 * MILLI } else { POLL };
-        let since = history.last_progress.max(history.unsettled_until);
+        // A waiter that gives up before it notices its turn passes that on, to another that must notice.
+        let gave_up = history
+            .calls
+            .iter()
+            .filter(|call| !told && call.ask.wait > 0 && call.finished != NEVER);
+        let since = gave_up.map(|call| call.finished).fold(
+            history.last_progress.max(history.unsettled_until),
+            Nanos::max,
+        );
         let stalled = next > since + (limit + self.plan.slack()) * self.plan.keys.len() as u64;
         assert!(
             !stalled,
@@ -160,8 +174,12 @@ impl World<'_> {
         // No call overtakes a waiter, and the waiter may not know yet that the key is free.
         let kind = call.ask.terms.kind;
         let recent = rivals(call.began.saturating_sub(POLL));
-        let excluding =
-            recent.filter(|&(other, _)| kind != Kind::Read || history.kind(other) != Kind::Read);
+        // A reader inside a writer keeps the writer's hold with its `min_hold`.
+        let reads = |other| {
+            history.kind(history.chain(other, key)[0]) == Kind::Read
+                && history.kind(other) == Kind::Read
+        };
+        let excluding = recent.filter(|&(other, _)| kind != Kind::Read || !reads(other));
         let needed = if chain.len() > 1 || self.plan.permits_disagree() {
             1
         } else {

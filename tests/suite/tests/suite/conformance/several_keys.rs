@@ -141,3 +141,18 @@ fn the_token_of_several_keys_is_in_order_with_each_of_them() {
         Ok(())
     });
 }
+
+#[test]
+fn waiting_for_a_later_key_does_not_use_up_max_hold() {
+    everywhere(async |bed| {
+        let blocker = bed.theirs.lock("b").ttl(LONG).acquire().await?;
+        let request = bed.ours.lock_all(["a", "b"]).ttl(SHORT).max_hold(SHORT);
+        let waiter = begin(request.wait(PATIENCE).acquire()).await;
+        sleep(SHORT / 2).await;
+        let before_the_grant = Instant::now();
+        blocker.release().await?;
+        waiter.await??.lost().await;
+        assert!(before_the_grant.elapsed() >= SHORT);
+        Ok(())
+    });
+}
