@@ -228,6 +228,9 @@ impl Machine {
         if self.timers.is_set(Timer::Key(id)) || self.reopen_readers(id, terms) {
             return;
         }
+        if self.keys[id].impatient > 0 {
+            self.refresh_places(id);
+        }
         // A place in the queue can be taken behind our own release. A mere try must wait for it.
         let key = &self.keys[id];
         let queues = self.rules.store == Store::Queueing && key.has_patient_waiter();
@@ -240,6 +243,16 @@ impl Machine {
             .count();
         for _ in asking..wanted {
             self.open_seat(id, terms);
+        }
+    }
+
+    /// A fail-fast call is not left to wait for the next refresh of a place that others asked for.
+    fn refresh_places(&mut self, id: KeyId) {
+        for seat in self.keys[id].seats.clone() {
+            let place = &self.seats[seat];
+            if place.is_asking() && place.stored && place.sent.is_none() && place.tries == 0 {
+                self.hurry(seat);
+            }
         }
     }
 

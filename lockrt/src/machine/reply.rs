@@ -281,7 +281,7 @@ impl Machine {
         let waiting = self
             .seats
             .iter()
-            .filter(|(_, seat)| seat.is_asking() && seat.stored);
+            .filter(|(_, seat)| seat.is_asking() && (seat.stored || seat.sent.is_some()));
         for id in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
             self.hurry(id);
         }
