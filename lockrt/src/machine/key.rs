@@ -228,7 +228,7 @@ impl Machine {
         if self.timers.is_set(Timer::Key(id)) || self.reopen_readers(id, terms) {
             return;
         }
-        if self.keys[id].impatient > 0 {
+        if self.keys[id].impatient > 0 && !self.is_releasing(id) {
             self.refresh_places(id);
         }
         // A place in the queue can be taken behind our own release. A mere try must wait for it.
@@ -276,6 +276,13 @@ impl Machine {
         if key.seats.is_empty() {
             self.names.remove(&self.keys.remove(id).name);
         }
+    }
+
+    pub(super) fn is_releasing(&self, id: KeyId) -> bool {
+        self.keys[id]
+            .seats
+            .iter()
+            .any(|&seat| self.is_leaving(seat))
     }
 
     fn head_terms(&self, id: KeyId) -> Option<Terms> {

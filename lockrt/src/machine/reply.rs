@@ -90,7 +90,8 @@ impl Machine {
                     (sent.at + PLACE_LEASE / 3).min(self.now.saturating_add(pause.min(lapse)));
                 let seat = &mut self.seats[id];
                 (seat.next_op, seat.tries) = (seat.next_op.min(refresh), 0);
-                self.keys[key].taken = true;
+                // What is in the way may be this locker's own, as after a lost reply.
+                self.keys[key].taken = !self.is_releasing(key);
             }
             Reply::Split if self.keys[key].refusals < MAX_SPLITS => {
                 self.poll_again(id, NEVER);
