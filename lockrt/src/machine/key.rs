@@ -61,6 +61,10 @@ impl Key {
         self.queue.len() > self.impatient
     }
 
+    pub(super) fn has_patient_head(&self) -> bool {
+        self.queue.front().is_some_and(|waiter| waiter.patient)
+    }
+
     fn remove(&mut self, position: usize) {
         if self
             .queue

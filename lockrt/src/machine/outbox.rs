@@ -95,9 +95,11 @@ impl Machine {
             Verb::Acquire => {
                 seat.token.since = now;
                 let waiting = match self.rules.store {
-                    _ if !key.has_patient_waiter() => Waiting::No,
-                    Store::Queueing => Waiting::Queue { stamp: now / MILLI },
-                    _ => Waiting::Poll,
+                    Store::Queueing if key.has_patient_waiter() => {
+                        Waiting::Queue { stamp: now / MILLI }
+                    }
+                    Store::Voting if key.has_patient_head() => Waiting::Poll,
+                    _ => Waiting::No,
                 };
 
                 let hopeful = !seat.stored && key.refusals == 0 && key.seats.len() == 1;
