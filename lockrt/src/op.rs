@@ -44,8 +44,10 @@ pub(crate) enum Action {
     Draw {
         floor: u64,
     },
-    /// Reads a string and the time that it has left.
-    Fetch,
+    /// Reads a string, or at least its first `limit` bytes, and the time that it has left.
+    Fetch {
+        limit: Option<usize>,
+    },
     /// Stores a result, unless the key holds one that does not start with `replaces`.
     /// Without `replaces`, it is stored in any case.
     #[cfg(feature = "single-flight")]

@@ -49,7 +49,7 @@ impl Memory {
         }
         let current = results.get(&op.key).filter(|(_, expiry)| *expiry > now);
         match (&op.action, current) {
-            (Action::Fetch, Some((bytes, expiry))) => Reply::Value {
+            (Action::Fetch { .. }, Some((bytes, expiry))) => Reply::Value {
                 bytes: bytes.to_vec(),
                 life_ms: Some(millis(expiry - now)),
             },

@@ -51,7 +51,10 @@ impl Locker {
                 .on_driver(|topology| survey::one_key(topology, name))
                 .await;
         }
-        match engine.request(full_key, Action::Fetch, key).await {
+        match engine
+            .request(full_key, Action::Fetch { limit: None }, key)
+            .await
+        {
             Ok(Reply::Value { bytes, life_ms }) => Ok(value::read(key, &bytes, life_ms)),
             Ok(_) => Ok(KeyState::Free),
             Err(Error::InvalidRequest { .. }) => Ok(KeyState::Data),

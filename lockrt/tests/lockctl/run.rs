@@ -158,7 +158,9 @@ fn the_command_has_the_terminal_and_gives_it_back() -> Result<()> {
         "$LOCKCTL" run k -- sh -c "$ask" | cat
         "$LOCKCTL" run k -- sh -c "$ask; echo ready; exec cat"
         echo "status $?"; echo ready; until [ "$line" ]; do read line || exit; done; echo "got $line""#;
-    let mut script = ctl.wrapper("script");
+    // A test run that a shell put in the background has inherited an ignored SIGINT.
+    let mut script = ctl.wrapper("env");
+    script.args(["--default-signal", "script"]);
     let mut terminal =
         Process::spawn(
             script

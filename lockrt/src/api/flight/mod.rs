@@ -140,9 +140,8 @@ impl Flight {
             locker.engine().ensure_open(name)?;
             let shelf = Shelf::new(locker.engine(), name, self.keep, &self.bounds);
             let visit = locker.0.flights.visit(key.clone());
-            let before = match Box::pin(visit.look(shelf.fetch())).await {
+            let before = match Box::pin(shelf.look(&visit)).await {
                 Ok(Some((record, kept))) => {
-                    let kept = kept && !self.keep.is_zero();
                     match kept.then(|| record.decode(&self.bounds)).flatten() {
                         Some(value) => return Ok(Ok(value)),
                         None => Before::Record(record.identity().into()),

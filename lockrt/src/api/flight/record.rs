@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 const MARK: &str = "lockrt:r1 ";
 /// The mark and the run's 32 digits. `result.lua` has the same figure.
-const IDENTITY_BYTES: usize = 42;
+pub(super) const IDENTITY_BYTES: usize = 42;
 const MAX_RESULT_BYTES: usize = 16 << 20;
 
 /// Any bytes will do: what is not a record of this version is never served.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lobby::Visit;
-use super::record::Record;
+use super::record::{IDENTITY_BYTES, Record};
 use crate::api::run::Entered;
 use crate::engine::Engine;
 use crate::op::{Action, Reply};
@@ -72,10 +72,25 @@ impl<'a> Shelf<'a> {
             .map(drop)
     }
 
-    pub(super) async fn fetch(&self) -> Result<Found, Error> {
+    /// What a caller finds on arrival. Without `keep` it needs only the identity, but at once: a later
+    /// look could take the very result that it should receive for an old one.
+    pub(super) async fn look(&self, visit: &Visit<'_>) -> Result<Found, Error> {
+        if self.keep.is_zero() {
+            let found = self.read(Some(IDENTITY_BYTES)).await?;
+            Ok(found.map(|(record, _)| (record, false)))
+        } else {
+            visit.look(self.fetch()).await
+        }
+    }
+
+    async fn fetch(&self) -> Result<Found, Error> {
+        self.read(None).await
+    }
+
+    async fn read(&self, limit: Option<usize>) -> Result<Found, Error> {
         let Reply::Value { bytes, life_ms } = self
             .engine
-            .request(self.key.clone(), Action::Fetch, self.name)
+            .request(self.key.clone(), Action::Fetch { limit }, self.name)
             .await?
         else {
             return Ok(None);

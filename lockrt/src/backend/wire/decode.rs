@@ -47,8 +47,8 @@ pub(crate) fn decode(
             decode_verdict(action, fields)
         }
         (Action::Draw { .. }, &mut [Value::Int(number)]) => Reply::Number(number.unsigned_abs()),
-        (Action::Fetch, [Value::Nil, _] | [_, Value::Int(-2)]) => Reply::Gone,
-        (Action::Fetch, [Value::BulkString(bytes), Value::Int(life_ms)]) => Reply::Value {
+        (Action::Fetch { .. }, [Value::Nil, _] | [_, Value::Int(-2)]) => Reply::Gone,
+        (Action::Fetch { .. }, [Value::BulkString(bytes), Value::Int(life_ms)]) => Reply::Value {
             bytes: std::mem::take(bytes),
             life_ms: u64::try_from(*life_ms).ok(),
         },

@@ -137,8 +137,13 @@ impl Wire {
             Action::Check { .. } => lock_script("check", 0),
             Action::Revoke => lock_script("revoke", 0),
             Action::Draw { floor } => with(script(&FENCE), &|script| script.arg(floor)),
-            Action::Fetch => {
-                emit(with(command("GET"), &|get| get.arg(&**key)));
+            Action::Fetch { limit } => {
+                emit(match limit {
+                    Some(limit) => with(command("GETRANGE"), &|get| {
+                        get.arg(&**key).arg(0).arg(limit - 1)
+                    }),
+                    None => with(command("GET"), &|get| get.arg(&**key)),
+                });
                 with(command("PTTL"), &|pttl| pttl.arg(&**key))
             }
             #[cfg(feature = "single-flight")]

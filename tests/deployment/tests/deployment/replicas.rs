@@ -189,12 +189,12 @@ async fn a_url_that_names_a_replica_says_so() -> Result<()> {
 /// It counts as online from the end of the transfer, but acknowledges nothing until it has loaded.
 async fn a_replica_that_is_still_loading_stops_nothing() -> Result<()> {
     let primary = Server::start_with(&["--rdbcompression", "no"])?;
-    let fill = "for i = 1, 3000 do redis.call('SET', i, string.rep('x', 500)) end";
+    // A loading replica gives a sign of life after every 2 MiB.
+    let fill = "for i = 1, 30 do redis.call('SETRANGE', i, 2200000, 'x') end";
     primary.run(&["EVAL", fill, "0"])?;
     primary.run(&["CONFIG", "SET", "repl-diskless-sync", "no"])?;
     let taker = Taker::start(&connect(&primary.url()).await?, "name");
-    let slow = "key-load-delay 100000\nloading-process-events-interval-bytes 1024\n";
-    let replica = Server::start_from(slow, &[])?;
+    let replica = Server::start_with(&["--key-load-delay", "1000000"])?;
     replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()])?;
     wait_until("the replica is online", || {
         primary

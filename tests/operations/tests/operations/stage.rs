@@ -10,7 +10,8 @@ use testbed::Server;
 use tokio::sync::MutexGuard;
 use tracing_subscriber::fmt::format::FmtSpan;
 
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// Has the locker of the latest test.
+static TURN: tokio::sync::Mutex<Option<Locker>> = tokio::sync::Mutex::const_new(None);
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 /// Never stopped, so that no locker of an earlier test has anything to complain of.
 static SERVER: LazyLock<Server> = LazyLock::new(|| Server::start().unwrap());
@@ -24,19 +25,26 @@ static METRICS: LazyLock<PrometheusHandle> = LazyLock::new(|| {
 pub(crate) struct Stage {
     pub(crate) server: &'static Server,
     pub(crate) locker: Locker,
-    _turn: MutexGuard<'static, ()>,
+    _turn: MutexGuard<'static, Option<Locker>>,
 }
 
 impl Stage {
     pub(crate) async fn enter() -> Result<Self> {
-        let turn = TURN.lock().await;
+        let mut turn = TURN.lock().await;
+        // Its last releases would otherwise be logged and counted during this test.
+        if let Some(earlier) = turn.take() {
+            earlier.shutdown().await;
+        }
         LazyLock::force(&METRICS);
         LOG.lock().unwrap().clear();
         SERVER.run(&["FLUSHALL"])?;
         let builder = Locker::builder(SERVER.url()).timeout(testbed::PATIENCE);
+        let locker = turn
+            .insert(builder.service("shop").connect().await?)
+            .clone();
         Ok(Self {
             server: &SERVER,
-            locker: builder.service("shop").connect().await?,
+            locker,
             _turn: turn,
         })
     }
