@@ -189,7 +189,8 @@ fn the_attribute_releases_when_cancelled_at_any_await() {
     }
 
     async fn pause() -> Result<u32> {
-        sleep(Duration::from_millis(1)).await;
+        // A short sleep can be over before it is first polled.
+        tokio::task::yield_now().await;
         Ok(1)
     }
 
