@@ -165,15 +165,17 @@ fn the_script_leaves_other_values_alone() {
     seeds::check(1000, &["foreign", "damaged"], |seed, counts| {
         let mut bench = Bench::new(seed);
         bench.exercise(6);
-        let mut text = bench
-            .entry()
-            .and_then(|entry| entry.text.clone())
-            .unwrap_or_default();
+        let written = bench.entry().and_then(|entry| entry.text.clone());
+        let mut text = written.clone().unwrap_or_default();
         let rng = &mut bench.rng;
         if rng.u8(..4) == 0 {
             text = (0..rng.u8(..12)).map(|_| rng.u8(..)).collect();
         }
         mutate(rng, &mut text, &FRAGMENTS);
+        // A holder that finds its very own value renews or releases it, even if it has no expiry.
+        if written.as_ref() == Some(&text) {
+            return;
+        }
         let entry = Entry {
             text: (rng.u8(..10) > 0).then_some(text),
             expiry: (rng.u8(..10) > 0).then_some(bench.server.keyspace.millis() + rng.i64(0..2000)),
