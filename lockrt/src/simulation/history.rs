@@ -6,7 +6,7 @@ use super::callers::Fence;
 use super::world::World;
 use crate::machine::{Ask, CallId, Store, Ticket};
 use crate::op::Kind;
-use crate::time::{NEVER, Nanos, SECOND};
+use crate::time::{MILLI, NEVER, Nanos, SECOND};
 
 #[derive(Default)]
 pub(super) struct History {
@@ -282,6 +282,28 @@ impl World<'_> {
             .any(|&(_, deadline)| self.now < deadline)
         {
             self.check_exclusion();
+        }
+        if self.plan.store == Store::Queueing {
+            self.check_leases();
+        }
+    }
+
+    /// A deadline that outlasts the key is a fault, even if no rival happens to come in between.
+    fn check_leases(&mut self) {
+        let (history, keyspace) = (&self.history, &mut self.servers[0].keyspace);
+        keyspace.advance(self.now);
+        for &index in &history.holders {
+            let call = &history.calls[index];
+            for &key in call.keys.iter().filter(|&&key| !history.is_revoked(key, 0)) {
+                let left_ms = keyspace
+                    .pttl(self.plan.keys[key].as_bytes())
+                    .max(0)
+                    .unsigned_abs();
+                assert!(
+                    call.ticket.deadline() <= self.now + left_ms * MILLI,
+                    "lease: call {index} relies on key {key} after it expires"
+                );
+            }
         }
     }
 
