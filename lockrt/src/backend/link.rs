@@ -152,13 +152,9 @@ impl Link {
         let server = (address.clone(), info.get("run_id").map(str::to_owned));
         let unchanged = server.1.is_some() && history.server.as_ref() == Some(&server);
         // A count that is carried over a restart needs no confirmation for holders to wait for.
-        let had_replicas =
-            |(previous, _): &(Address, _)| *previous == address && history.replicas.required() > 0;
-        let mut replicas = if history
-            .server
-            .as_ref()
-            .is_some_and(|known| *known == server || had_replicas(known))
-        {
+        let same_address = matches!(&history.server, Some((previous, _)) if *previous == address);
+        let had_replicas = same_address && history.replicas.required() > 0;
+        let mut replicas = if had_replicas || history.server.as_ref() == Some(&server) {
             history.replicas.clone()
         } else {
             Replicas::default()
@@ -167,7 +163,7 @@ impl Link {
             replicas.on_connect(self, &address, &info, commands).await?;
         }
         let now = context.engine.now();
-        if let Some((previous, _)) = history.server.as_ref() {
+        if history.server.is_some() {
             if !unchanged {
                 // A restart that happened unseen may be long past. The uptime is rounded either way,
                 // and says nothing of when a cluster node began to answer.
@@ -175,9 +171,7 @@ impl Link {
                     .get("uptime_in_seconds")
                     .and_then(|seconds| seconds.parse::<u64>().ok());
                 let uptime = uptime
-                    .filter(|_| {
-                        !saw_it_down && *previous == address && info.mode() != Some("cluster")
-                    })
+                    .filter(|_| !saw_it_down && same_address && info.mode() != Some("cluster"))
                     .unwrap_or(0);
                 history.quarantined_until = greeted
                     + QUARANTINE.saturating_sub(uptime.saturating_sub(1).saturating_mul(SECOND));

@@ -57,7 +57,6 @@ impl Memory {
                 results.insert(op.key.clone(), (value.clone(), now + life_ms * MILLI));
                 Reply::Done
             }
-
             _ => Reply::Gone,
         }
     }

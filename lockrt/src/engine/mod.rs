@@ -12,7 +12,6 @@ mod tasks;
 mod waiting;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 use std::time::{Duration, Instant};
 
 pub(crate) use self::driver::Driver;

@@ -52,7 +52,6 @@ pub(crate) struct Machine {
     notices: Notices,
     /// Whether handoffs are announced to this locker. If not, its waiters poll.
     listening: bool,
-
     closed: bool,
 }
 
@@ -81,7 +80,6 @@ pub(crate) type Notices = SmallVec<[(Notice, Arc<Ticket>); 2]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Notice {
     Progressed,
-
     Lost,
     /// The loss came to light only when the lock was released.
     LostUnnoticed,

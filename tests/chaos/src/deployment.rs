@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use testbed::{Cluster, Links, Node, Quorum, Relay, Sentinel, wait_for};
+use testbed::{Cluster, Links, Node, Quorum, Relay, Sentinel, wait_until};
 
 use crate::crew::WORKERS;
 use crate::worker::Kind;
@@ -127,11 +127,8 @@ impl Deployment {
                 Some(node.info("master_link_status").ok()? == "up")
             }
         };
-        wait_for("every primary has its replicas", || {
-            self.nodes()
-                .iter()
-                .all(|node| is_whole(node) == Some(true))
-                .then_some(())
+        wait_until("every primary has its replicas", || {
+            self.nodes().iter().all(|node| is_whole(node) == Some(true))
         })
     }
 }

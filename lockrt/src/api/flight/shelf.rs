@@ -76,11 +76,15 @@ impl<'a> Shelf<'a> {
     /// look could take the very result that it should receive for an old one.
     pub(super) async fn look(&self, visit: &Visit<'_>) -> Result<Found, Error> {
         if self.keep.is_zero() {
-            let found = self.read(Some(IDENTITY_BYTES)).await?;
-            Ok(found.map(|(record, _)| (record, false)))
+            self.peek().await
         } else {
             visit.look(self.fetch()).await
         }
+    }
+
+    /// Reads no more than the identity.
+    async fn peek(&self) -> Result<Found, Error> {
+        self.read(Some(IDENTITY_BYTES)).await
     }
 
     async fn fetch(&self) -> Result<Found, Error> {
@@ -96,7 +100,7 @@ impl<'a> Shelf<'a> {
             return Ok(None);
         };
         let record = Record(bytes.into());
-        let kept = record.is_kept(life_ms);
+        let kept = !self.keep.is_zero() && record.is_kept(life_ms);
         Ok(Some((record, kept)))
     }
 
@@ -119,16 +123,14 @@ impl<'a> Shelf<'a> {
             let arrivals = visit.arrivals();
             let stored = self.fetch().await?;
             if let Some((record, kept)) = &stored
-                && ((*kept && !self.keep.is_zero()) || before.is_older_than(record))
+                && (*kept || before.is_older_than(record))
                 && let Some(value) = record.decode(self.bounds)
             {
                 visit.leave_behind(record.clone(), arrivals);
                 outcome = Some(Ok(value));
                 return Ok(());
             }
-            let replaces = stored
-                .map(|(record, _)| record.identity().into())
-                .unwrap_or_default();
+            let replaces = identity_of(stored);
             let keep_ms = millis(nanos(self.keep));
             let keep_ms = keep_ms - fastrand::u64(..=keep_ms / 10);
             let life_ms = keep_ms.max(MIN_LIFE_MS);
@@ -177,13 +179,7 @@ impl<'a> Shelf<'a> {
             };
             match stored.await {
                 // Such a stalled runner got in first.
-                Ok(Reply::Gone) => {
-                    replaces = self
-                        .fetch()
-                        .await?
-                        .map(|(record, _)| record.identity().into())
-                        .unwrap_or_default()
-                }
+                Ok(Reply::Gone) => replaces = identity_of(self.peek().await?),
                 Err(lost @ Error::Lost { .. }) => return Err(lost),
                 stored => {
                     shared = stored.map(drop);
@@ -194,4 +190,11 @@ impl<'a> Shelf<'a> {
         visit.leave_behind(record, arrivals);
         shared
     }
+}
+
+/// Empty if nothing is stored.
+fn identity_of(found: Found) -> Arc<[u8]> {
+    found
+        .map(|(record, _)| record.identity().into())
+        .unwrap_or_default()
 }

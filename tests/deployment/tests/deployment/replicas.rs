@@ -96,7 +96,7 @@ async fn a_replica_that_joins_later_must_acknowledge_too() -> Result<()> {
     group.primary().await_replicas(1)?;
     group.primary().run(&["CONFIG", "RESETSTAT"])?;
     wait_until("grants wait for the replica", || {
-        group.primary().info("cmdstat_wait").is_ok()
+        calls_of("wait", group.primary()) > 0
     })?;
     spare.primary().freeze()?;
     assert_unavailable(locker.lock("unreplicated").acquire().await);
